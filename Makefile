@@ -1,0 +1,85 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := pip install --quiet --disable-pip-version-check
+BROKERS := 14.0.0 11.8.2 10.6.7
+SOURCES := pyproject.toml $(shell find relay_sdk broker_emulator -name '*.py')
+
+.PHONY: demo test lint format bench test-install test-official clients clean
+
+demo: .venv/.run
+	@$(BIN)/broker-emulator demo
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2 -m "not official and not install"
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(PARTS)
+
+# Installs from a wheel and from a git URL, outside the checkout. Needs a package index.
+test-install: .venv/.dev
+	$(BIN)/pytest -n 2 -m install
+
+# Official clients default to hosted services, so they run with no inherited variables and no network but loopback.
+ISOLATED := $(BIN)/python tests/official/isolated.py
+test-official: .venv/.dev clients
+	$(ISOLATED) $(BIN)/pytest -n 2 tests/official/test_broker.py
+	$(ISOLATED) .clients/sdk-first/bin/pytest -n 2 tests/official/test_python_sdk.py tests/sdk
+	$(ISOLATED) .clients/sdk-last/bin/pytest tests/official/test_python_sdk.py -k beside_our_fixtures
+
+clients: .clients/sdk-first/.made .clients/sdk-last/.made $(BROKERS:%=.clients/broker-%/.made)
+
+clean:
+	rm -rf .venv .clients dist
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Relay Lab needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/$(PIP) -c constraints.txt -e .
+	@touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/$(PIP) -c constraints.txt -e '.[$*]'
+	@touch $@ .venv/.run
+
+.clients/wheel/.made: $(SOURCES) | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir $(@D) .
+	@touch $@
+
+# relaycast-sdk needs an older websockets than the pinned one.
+.clients/constraints.txt: constraints.txt
+	@mkdir -p $(@D)
+	grep -v '^websockets==' $< > $@
+
+# Our wheel and relaycast-sdk share the package name relay_sdk, so they are installed in both orders.
+THEIRS = $(@D)/bin/$(PIP) -c .clients/constraints.txt relaycast-sdk==1.0.0
+OURS = $(@D)/bin/$(PIP) -c .clients/constraints.txt .clients/wheel/*.whl pytest pytest-asyncio pytest-timeout pytest-xdist jsonschema hypothesis
+
+.clients/sdk-first/.made: .clients/wheel/.made .clients/constraints.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(THEIRS)
+	$(OURS)
+	@touch $@
+
+.clients/sdk-last/.made: .clients/wheel/.made .clients/constraints.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(OURS)
+	$(THEIRS)
+	@touch $@
+
+.clients/broker-%/.made:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/$(PIP) agent-relay-sdk==$*
+	@touch $@

@@ -1,0 +1,1 @@
+"""`make bench`. Every server here is started by the benchmark, on loopback."""

@@ -1,0 +1,87 @@
+"""The processes under measurement."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from broker_emulator.testing.control import Control
+from relay_sdk.fleet import discovery
+
+ROOT = Path(__file__).parent.parent
+
+
+@contextmanager
+def running(*command, **options) -> Iterator[subprocess.Popen]:
+    with subprocess.Popen([*map(str, command)], cwd=ROOT, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def family(process: subprocess.Popen) -> list[psutil.Process]:
+    parent = psutil.Process(process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def cpu_seconds(processes: list[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def rss_mib(processes: list[psutil.Process]) -> float:
+    return sum(process.memory_info().rss for process in processes) / 2**20
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + 30
+    while not condition():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"Gave up waiting for {what}")
+        time.sleep(0.02)
+
+
+@dataclass
+class Lab:
+    """An emulator with its default settings: a SQLite file, and the journal on."""
+
+    server: subprocess.Popen
+    home: Path
+    env: dict[str, str]
+    url: str
+    api_key: str
+    admin_token: str
+    workspace_id: str
+
+    def control(self) -> Control:
+        return Control(self.url, self.admin_token)
+
+    @contextmanager
+    def node(self) -> Iterator[subprocess.Popen]:
+        cli = (sys.executable, "-m", "relay_sdk.cli", "node")
+        with running(
+            *cli, "up", "--config", "benchmarks/echo_node.py", env=self.env, stderr=subprocess.DEVNULL
+        ) as node:
+            subprocess.run(
+                [*cli, "status", "--wait-for", "30"], cwd=ROOT, env=self.env, check=True, capture_output=True
+            )
+            yield node
+
+
+@contextmanager
+def lab() -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory() as home:
+        env = {"PATH": os.environ["PATH"], "RELAYLAB_HOME": home}
+        cli = (sys.executable, "-m", "broker_emulator")
+        with running(*cli, "serve", "--port", "0", env=env, stdout=subprocess.PIPE) as server:
+            server.stdout.readline()
+            (found,) = discovery.every(Path(home))
+            env["RELAY_BASE_URL"] = found.url
+            yield Lab(server, Path(home), env, found.url, found.api_key, found.admin_token, found.workspace_id)

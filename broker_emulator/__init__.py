@@ -1,0 +1,1 @@
+"""A local Agent Relay broker, with its command line and pytest harness."""

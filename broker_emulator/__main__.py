@@ -1,0 +1,4 @@
+from broker_emulator.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Puts the ASGI application together."""
+
+from collections.abc import Iterable
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.routing import Mount
+from starlette.types import ASGIApp
+
+from broker_emulator.control.routes import router as control
+from broker_emulator.core.errors import Refusal
+from broker_emulator.core.guard import Guard
+from broker_emulator.core.http import error_envelope
+from broker_emulator.core.runtime import Runtime
+from broker_emulator.relay import service
+from broker_emulator.relay.serving import NotEmulated
+from relay_sdk.wire.codec import MAX_BYTES, Json, explain_all
+from relay_sdk.wire.version import VERSION
+
+
+def create_app(runtime: Runtime, *, admin_token: str, allowed_hosts: Iterable[str]) -> ASGIApp:
+    app = FastAPI(
+        openapi_url=None,
+        max_body_size=MAX_BYTES,
+        exception_handlers={Refusal: _refused, RequestValidationError: _refused, HTTPException: _refused},
+        # Off, so that an emulator inside a test run adds nothing to the telemetry of the program under test.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.runtime, app.state.admin_token = runtime, admin_token
+
+    async def health() -> Json:
+        return {"ok": True, "version": VERSION, "build": "relaylab"}
+
+    app.router.routes += service.routes(runtime)
+    app.add_api_route("/health", health)
+    app.include_router(control)
+    app.router.routes.append(Mount("", NotEmulated(runtime)))
+    return Guard(app, allowed_hosts)
+
+
+async def _refused(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        error = Refusal(400, "invalid_request", explain_all(error.errors()))
+    elif isinstance(error, HTTPException):
+        error = Refusal(error.status_code, "invalid_request", error.detail)
+    assert isinstance(error, Refusal)
+    return JSONResponse(error_envelope(error), error.status)

@@ -1,0 +1,78 @@
+"""The `broker-emulator` command. Each command imports what it needs, so that `--help` stays quick."""
+
+import gc
+import json
+import shlex
+from typing import Annotated
+
+import typer
+
+from broker_emulator.core.errors import EmulatorError
+from relay_sdk.cli.console import AsJson, Exit, command_group, fail, print_json, printable, run
+
+app = command_group("A local Agent Relay broker.", versioned=True)
+
+Which = Annotated[str | None, typer.Option("--url", help="Which emulator. [default: the one started last]")]
+
+
+@app.command()
+def serve(
+    host: Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")] = None,
+    port: Annotated[int | None, typer.Option(help="0 picks a free one. [default: 8787]")] = None,
+    db: Annotated[str | None, typer.Option(help="A SQLite file, or :memory:. [default: in your data folder]")] = None,
+    allow_host: Annotated[list[str] | None, typer.Option(help="Also answer to this Host name. Repeatable.")] = None,
+) -> None:
+    """Serve until Ctrl-C. Once ready, it prints one line that holds its URL."""
+    gc.disable()  # the imports make no garbage, and collecting is a fifth of their time
+    from broker_emulator.cli import serving
+    from broker_emulator.settings import read_settings
+
+    serving.serve(read_settings(host=host, port=port, db=db, allow_hosts=allow_host))
+
+
+@app.command()
+def demo(
+    check: Annotated[bool, typer.Option("--check", help="Play the story, verify it and exit.")] = False,
+    port: Annotated[int | None, typer.Option(help="[default: 8787, or a free one if that is taken]")] = None,
+) -> None:
+    """Start an emulator and an example node, fire a trigger, and keep serving. Nothing is kept afterwards."""
+    from broker_emulator.cli import story
+
+    story.run(check=check, port=port)
+
+
+@app.command()
+def env(url: Which = None, as_json: AsJson = False) -> None:
+    """Print the variables that point clients at the running emulator: eval "$(broker-emulator env)"."""
+    from broker_emulator.cli.running import find_running
+    from broker_emulator.testing.variables import client_variables
+
+    with find_running(url) as (emulator, _):
+        variables = client_variables(emulator.url, emulator.api_key)
+    if as_json:
+        print_json(variables)
+    else:
+        print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+
+
+@app.command()
+def journal(
+    kind: Annotated[str | None, typer.Option(help="request, socket, frame, trigger or departure.")] = None,
+    last: Annotated[int, typer.Option(min=1, help="How many entries.")] = 50,
+    url: Which = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+) -> None:
+    """Show what the default workspace last did: requests, frames, and why each trigger fired or did not."""
+    from broker_emulator.cli.running import find_running
+    from broker_emulator.testing.control import Journal, describe
+
+    if kind not in (None, "request", "socket", "frame", "trigger", "departure"):
+        fail(f"--kind is request, socket, frame, trigger or departure, not {kind!r}", Exit.USAGE)
+    with find_running(url) as (emulator, control):
+        entries = Journal(control, emulator.workspace_id).entries()
+    for entry in [entry for entry in entries if kind in (None, entry["kind"])][-last:]:
+        print(json.dumps(entry) if as_json else printable(describe(entry)))
+
+
+def main() -> None:
+    run(app, "broker-emulator", also=EmulatorError)

@@ -1,0 +1,59 @@
+"""Runs a standalone emulator: with a default workspace, a discovery file, and signals."""
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import uvloop
+
+from broker_emulator.core.database import MEMORY
+from broker_emulator.server import Server
+from broker_emulator.settings import Settings
+from relay_sdk.cli.signals import on_stop_signals
+from relay_sdk.fleet import discovery
+from relay_sdk.fleet.discovery import Discovery
+from relay_sdk.fleet.home import default_home, make_folder
+
+
+@asynccontextmanager
+async def standalone(settings: Settings, home: Path) -> AsyncIterator[Discovery]:
+    """Keys are stored hashed, so the discovery file is their only copy. Without it, new ones are issued."""
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    make_folder(home)
+    db = settings.db or str(home / "emulator.db")
+    known = None if db == MEMORY else Discovery.load(discovery.path_for(home, db))
+    admin_token = settings.admin_token or (known.admin_token if known else None)
+    server = Server(
+        host=settings.host, port=settings.port, db=db, admin_token=admin_token, allow_hosts=settings.allow_hosts
+    )
+    async with server:
+        id, api_key = await server.default_workspace(known.api_key if known else None)
+        record = Discovery(
+            url=server.url, workspace_id=id, api_key=api_key, admin_token=server.admin_token, started_at=time.time()
+        )
+        path = discovery.path_for(home, server.url if db == MEMORY else db)
+        record.save(path)
+        try:
+            await server.start()
+            yield record
+        finally:
+            if db == MEMORY:
+                path.unlink(missing_ok=True)
+
+
+def serve(settings: Settings) -> None:
+    async def main() -> None:
+        stopping = asyncio.Event()
+        on_stop_signals(stopping.set)
+        async with standalone(settings, default_home()) as emulator:
+            gc.freeze()  # what exists now lives for good, so no collection need look at it
+            gc.set_threshold(20_000)
+            gc.enable()
+            print(f"Relay Lab emulator ready at {emulator.url}", flush=True)
+            await stopping.wait()
+
+    uvloop.run(main())

@@ -1,0 +1,1 @@
+"""What every emulated service stands on: the store, effects, time, tokens and the journal."""

@@ -1,0 +1,24 @@
+"""The ways in which the emulator says no."""
+
+
+class EmulatorError(Exception):
+    """The emulator cannot start or carry on. The text says why, for a person."""
+
+
+class PortInUse(EmulatorError):
+    pass
+
+
+class Refusal(Exception):
+    """A request or frame is refused. Its operation is rolled back, unless `keep_changes` is set."""
+
+    def __init__(self, status: int, code: str, message: str, *, keep_changes: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.message = message
+        self.keep_changes = keep_changes
+
+
+def not_found(kind: str, name: str) -> Refusal:
+    return Refusal(404, f"{kind}_not_found", f"No {kind.replace('_', ' ')} {name[:200]!r} in this workspace")

@@ -1,0 +1,59 @@
+"""Keeps web pages out: a foreign Host means DNS rebinding, and a foreign Origin a cross-site request."""
+
+import ipaddress
+from collections.abc import Iterable
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from broker_emulator.core.errors import Refusal
+from broker_emulator.core.http import error_envelope, respond
+
+_REMEDY = "To allow it, pass --allow-host or set BROKER_EMULATOR_ALLOW_HOSTS."
+
+
+@lru_cache(maxsize=256)
+def _host_name(authority: str) -> str | None:
+    try:
+        return urlsplit(f"//{authority}").hostname if "@" not in authority else None
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=256)
+def _is_loopback(name: str | None) -> bool:
+    try:
+        return name == "localhost" or ipaddress.ip_address(name or "").is_loopback
+    except ValueError:
+        return False
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, allowed_hosts: Iterable[str]) -> None:
+        self._app = app
+        self._allowed = {_host_name(host) or host for host in allowed_hosts}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = scope["header_map"] = dict(scope["headers"])
+        host = headers.get(b"host", b"").decode("latin-1")
+        origin = headers.get(b"origin", b"").decode("latin-1")
+        if not self._allows(host):
+            refusal = Refusal(403, "host_not_allowed", f"The Host {host!r} is not this emulator's. {_REMEDY}")
+        elif origin and not self._allows_origin(origin, host, scope["path"]):
+            refusal = Refusal(403, "origin_not_allowed", f"Requests from the Origin {origin!r} are refused. {_REMEDY}")
+        else:
+            # Route on the path as it was sent, so that a name may hold an encoded slash. Routes decode their parts.
+            scope["path"] = scope["raw_path"].decode("latin-1")
+            await self._app(scope, receive, send)
+            return
+        await respond(scope, send, refusal.status, error_envelope(refusal))
+
+    def _allows(self, authority: str) -> bool:
+        name = _host_name(authority)
+        return _is_loopback(name) or name in self._allowed
+
+    def _allows_origin(self, origin: str, host: str, path: str) -> bool:
+        """A page on another local port may use the Relay API. The control API takes only its own origin."""
+        authority = origin.partition("://")[2]
+        return authority == host or (path.startswith("/v1/") and self._allows(authority))

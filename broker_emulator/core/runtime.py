@@ -1,0 +1,90 @@
+"""One running emulator: its store, and everything that effects act on."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+from broker_emulator.core.database import Database
+from broker_emulator.core.effects import Alarm, Close, Effect, Evict, Note, Nudge, Send, Wake
+from broker_emulator.core.journal import TEXT_LIMIT, Journal
+from broker_emulator.core.sockets import Socket
+from broker_emulator.core.store import Store
+from broker_emulator.core.tx import Tx
+from broker_emulator.core.waiters import Waiters
+from relay_sdk.wire.codec import Json, dumps
+
+
+class Runtime:
+    """`sweep` is the operation that applies whatever is due in a workspace and asks for the next alarm."""
+
+    def __init__(self, database: Database, sweep: Callable[[Tx], None]) -> None:
+        self.store = Store(database, self._release)
+        self.journal = Journal(self.store)
+        self.waiters = Waiters()
+        self.sockets: dict[str, Socket] = {}
+        self.nudges: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._sweep = sweep
+        self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
+
+    def send(self, connection_id: str, frame: Json) -> None:
+        if socket := self.sockets.get(connection_id):
+            text = dumps(frame).decode()
+            socket.send(text)
+            self.record_frame(socket, "out", frame["type"], text)
+
+    def record_frame(self, socket: Socket, direction: str, kind: str | None, text: str) -> None:
+        entry = {"kind": "frame", "direction": direction, "peer": socket.peer, "frame": kind, "body": text[:TEXT_LIMIT]}
+        self.journal.add(socket.workspace_id, entry)
+
+    def close(self) -> None:
+        for _, timer in self._alarms.values():
+            timer.cancel()
+        self.store.commit()
+        self.journal.flush()
+        self.store.commit()
+
+    def _release(self, workspace_id: str, effects: list[Effect]) -> None:
+        for effect in effects:
+            match effect:
+                case Send(connection_id, frame):
+                    self.send(connection_id, frame)
+                case Wake(key, answer):
+                    self.waiters.wake(workspace_id, key, answer)
+                case Note(entry):
+                    self.journal.add(workspace_id, entry)
+                case Alarm(at):
+                    self._set_alarm(workspace_id, at)
+                case Nudge(worker):
+                    self.nudges[worker].set()
+                case Close(connection_id, code, reason):
+                    if socket := self.sockets.get(connection_id):
+                        socket.close(code, reason)
+                case Evict():
+                    self._evict(workspace_id)
+
+    def _evict(self, workspace_id: str) -> None:
+        self._clear_alarm(workspace_id)
+        self.waiters.wake_all(workspace_id)
+        for socket in self.sockets.values():
+            if socket.workspace_id == workspace_id:
+                socket.close(1008, "workspace deleted")
+
+    def _set_alarm(self, workspace_id: str, at: float) -> None:
+        if workspace_id not in self._alarms or at < self._alarms[workspace_id][0]:
+            self._clear_alarm(workspace_id)
+            timer = asyncio.get_running_loop().call_later(max(at - time.time(), 0) + 0.002, self._ring, workspace_id)
+            self._alarms[workspace_id] = (at, timer)
+
+    def _clear_alarm(self, workspace_id: str) -> None:
+        if alarm := self._alarms.pop(workspace_id, None):
+            alarm[1].cancel()
+
+    def _ring(self, workspace_id: str) -> None:
+        del self._alarms[workspace_id]
+        self.store.run(self._sweep, workspace_id).add_done_callback(partial(self._swept, workspace_id))
+
+    def _swept(self, workspace_id: str, sweep: asyncio.Future[None]) -> None:
+        if getattr(sweep.exception(), "status", None) == 500:  # it set no next alarm, so try again
+            self._set_alarm(workspace_id, time.time() + 5)

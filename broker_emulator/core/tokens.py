@@ -1,0 +1,67 @@
+"""Tokens are shown once and stored as hashes. The prefix tells the kind."""
+
+import hashlib
+import secrets
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from broker_emulator.core.sql import Query, columns, table_of
+from broker_emulator.core.tables import Token
+from broker_emulator.core.tx import Tx
+
+_BY_HASH = Query(table_of(Token).select().where(columns(Token).hash == sa.bindparam("hash")), Token)
+
+
+class Kind(StrEnum):
+    WORKSPACE = "rk_live_"
+    AGENT = "at_live_"
+    NODE = "nt_live_"
+    OBSERVER = "ot_live_"
+    WEBHOOK = "wh_live_"
+
+
+def digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def new_admin_token() -> str:
+    return f"em_admin_{secrets.token_hex(16)}"
+
+
+def issue(tx: Tx, kind: Kind, subject_id: str) -> str:
+    token = kind + secrets.token_hex(24 if kind in (Kind.OBSERVER, Kind.WEBHOOK) else 16)
+    tx.insert(Token, hash=digest(token), kind=kind.value, subject_id=subject_id)
+    return token
+
+
+def revoke(tx: Tx, kind: Kind, subject_id: str) -> None:
+    tx.delete(Token, subject_id=subject_id, kind=kind.value)
+
+
+def replace(tx: Tx, kind: Kind, subject_id: str) -> str:
+    revoke(tx, kind, subject_id)
+    return issue(tx, kind, subject_id)
+
+
+def rotate(tx: Tx, kind: Kind, subject_id: str, overlap: float) -> str:
+    """Issue a new token. The current one works for `overlap` seconds more, and any older one ends now."""
+    for token in tx.all(Token, subject_id=subject_id, kind=kind.value):
+        if token.expires_at is None:
+            tx.update(token, expires_at=tx.now + overlap)
+        else:
+            tx.delete(Token, hash=token.hash)
+    return issue(tx, kind, subject_id)
+
+
+def is_current(tx: Tx, token_hash: str, subject_id: str) -> bool:
+    return tx.find(Token, hash=token_hash, subject_id=subject_id, expires_at=None) is not None
+
+
+def enter_with(tx: Tx, token: str) -> Token | None:
+    """Enter the token's workspace. None if the token is unknown or has expired."""
+    for found in tx.run(_BY_HASH, hash=digest(token)):
+        tx.enter(found.workspace_id)
+        if found.expires_at is None or found.expires_at > tx.now:
+            return found
+    return None

@@ -1,0 +1,1 @@
+"""Actions and their invocations, spawns and releases among them."""

@@ -1,0 +1,156 @@
+"""Open invocations whose provider is away, and those that wait for one.
+
+Work on a healthy provider has no deadline. When the provider's socket drops, its work gets one. If the provider is
+back in time, it keeps the work; if not, the work is taken back and placed again, or waits for whoever comes.
+"""
+
+import sqlalchemy as sa
+
+from broker_emulator.core.sql import columns, earliest, select
+from broker_emulator.core.tx import Tx
+from broker_emulator.relay.actions import invocations, placement
+from broker_emulator.relay.departures import Departure, hosted_differs
+from broker_emulator.relay.nodes import roster
+from broker_emulator.relay.tables import Action, Agent, Invocation, Node, Provider
+from relay_sdk.wire.names import HANDLER_UNAVAILABLE
+
+_invocation = columns(Invocation)
+_DUE = select(Invocation, _invocation.due_at <= sa.bindparam("now"))
+_NEXT_DUE = earliest(Invocation, "due_at")
+
+
+def look_again(tx: Tx, invocation: Invocation, seconds: float) -> None:
+    tx.wake_at([tx.update(invocation, due_at=tx.now + seconds).due_at])
+
+
+def _sent_to(tx: Tx, provider: Provider) -> list[Invocation]:
+    return [invocation for invocation in invocations.open_on(tx, provider) if invocation.status == "dispatched"]
+
+
+def await_return(tx: Tx, provider: Provider) -> None:
+    held = _sent_to(tx, provider)
+    for invocation in held:
+        look_again(
+            tx, invocation, tx.timers.agent_unreachable if invocation.kind == "agent" else tx.timers.reconnect_grace
+        )
+    if held:
+        hosted_differs(tx, Departure.RECONNECT_GRACE, provider=provider.name, invocations=len(held))
+
+
+def give_up_on(tx: Tx, provider: Provider) -> None:
+    """The provider has been silent for as long as the grace would have lasted."""
+    for invocation in _sent_to(tx, provider):
+        if invocation.kind == "agent":
+            look_again(tx, invocation, tx.timers.agent_unreachable)
+        else:
+            take_back(tx, invocation)
+
+
+def abandon_node(tx: Tx, node: Node) -> None:
+    """The node has been deleted."""
+    for invocation in tx.all(Invocation, completed_at=None, node_id=node.id):
+        take_back(tx, invocation)
+
+
+def welcome_back(tx: Tx, provider: Provider) -> None:
+    """The provider has registered. A frame or a result may have been lost with its last socket."""
+    for invocation in _sent_to(tx, provider):
+        if invocation.connection_id == provider.connection_id and invocation.due_at is None:
+            continue
+        action = tx.find(Action, name=invocation.capability, node_id=provider.node_id, provider=provider.name)
+        if action is not None and action.runs_once:
+            invocations.send(tx, invocation, provider)
+        else:  # it may still be running, and sending it again would run it twice
+            look_again(tx, invocation, tx.timers.result_wait)
+    send_waiting(tx, provider)
+
+
+def send_waiting(tx: Tx, provider: Provider) -> None:
+    """The provider can take work again, or offers something new."""
+    waiting = tx.all(Invocation, completed_at=None, node_id=provider.node_id, status="pending")
+    for name in {capability["name"] for capability in provider.capabilities}:
+        waiting += tx.all(Invocation, completed_at=None, node_id=None, capability=name)
+    for invocation in invocations.oldest_first(waiting):
+        _place(tx, invocation)
+
+
+def send_waiting_spawns(tx: Tx) -> None:
+    """An agent slot has come free."""
+    for invocation in invocations.oldest_first(tx.all(Invocation, completed_at=None, kind="spawn", status="pending")):
+        _place(tx, invocation)
+
+
+def take_back(tx: Tx, invocation: Invocation) -> None:
+    """Take the invocation from its provider, and place it again if its kind allows."""
+    if invocation.kind == "release":
+        invocations.finish(tx, invocation, error="agent_host_unavailable")
+        return
+    attempts, attempt = invocation.earlier_attempts, [invocation.node_id, invocation.provider]
+    stays = invocation.pinned or invocation.kind == "shadow"
+    invocation = tx.update(
+        invocation,
+        status="pending",
+        connection_id=None,
+        due_at=None,
+        reserved=False,
+        earlier_attempts=attempts if attempt in attempts else [*attempts, attempt],
+        **({} if stays else {"node_id": None, "provider": None}),
+    )
+    if _place(tx, invocation):
+        return
+    if invocation.kind == "agent":
+        invocations.finish(tx, invocation, error=HANDLER_UNAVAILABLE)
+    elif invocation.kind != "action" and (
+        invocations.is_verified(invocation.input) or (stays and not tx.find(Node, id=invocation.node_id))
+    ):
+        invocations.finish(tx, invocation, error="spawn_target_unavailable")
+
+
+def _place(tx: Tx, invocation: Invocation) -> bool:
+    """Send a pending invocation, if anyone can take it now."""
+    if invocation.kind == "spawn":
+        return _place_spawn(tx, invocation)
+    if invocation.kind == "agent":
+        providers = [placement.provider_of_agent(tx, tx.find(Agent, id=invocation.agent_id))]
+    else:
+        actions = [action for action in tx.all(Action, name=invocation.capability) if action.agent_id is None]
+        providers = [placement.provider_of(tx, a) for a in actions if invocation.node_id in (None, a.node_id)]
+    able = [provider for provider in providers if provider is not None]
+    if able:
+        tried = invocation.earlier_attempts
+        invocations.send(tx, invocation, min(able, key=lambda provider: [provider.node_id, provider.name] in tried))
+    return bool(able)
+
+
+def _place_spawn(tx: Tx, spawn: Invocation) -> bool:
+    if spawn.pinned:
+        nodes = [node for node in tx.all(Node, id=spawn.node_id) if roster.has_room(tx, node)]
+    else:
+        tried = [node_id for node_id, _ in spawn.earlier_attempts]
+        nodes = sorted(placement.nodes_for_spawn(tx, spawn.capability), key=lambda node: node.id in tried)
+    for node in nodes:
+        route = placement.spawn_route(tx, node, spawn.capability, past_shadow=spawn.is_child)
+        if route.provider is not None:
+            kind = "shadow" if route.shadow else "spawn"
+            invocations.send(tx, spawn, route.provider, kind=kind, reserved=route.shadow is None)
+            return True
+    return False
+
+
+def sweep(tx: Tx) -> None:
+    for invocation in invocations.oldest_first(tx.run(_DUE, now=tx.now)):
+        provider = tx.find(Provider, node_id=invocation.node_id, name=invocation.provider)
+        if invocation.status == "pending":
+            invocations.finish(tx, invocation, error="never_dispatched_expired")
+        elif provider is not None and _still_handles(tx, provider, invocation):
+            invocations.send(tx, invocation, provider)
+        else:
+            take_back(tx, invocation)
+    tx.wake_at(tx.run(_NEXT_DUE)[0])
+
+
+def _still_handles(tx: Tx, provider: Provider, invocation: Invocation) -> bool:
+    if invocation.kind == "release":
+        return roster.is_connected(provider)
+    offered = any(capability["name"] == invocation.capability for capability in provider.capabilities)
+    return offered and invocation.kind != "agent" and roster.can_work(provider)

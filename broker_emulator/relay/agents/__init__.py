@@ -1,0 +1,1 @@
+"""Agents: their identity, their presence, and the node that hosts each."""

@@ -1,0 +1,1 @@
+"""What reaches an agent: its durable mailbox, and passing notices."""

@@ -1,0 +1,1 @@
+"""Messages in channels, threads and conversations, and what is read from them."""

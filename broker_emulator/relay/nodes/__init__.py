@@ -1,0 +1,1 @@
+"""Nodes: enrollment, the roster, and the providers on their sockets."""

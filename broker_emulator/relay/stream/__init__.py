@@ -1,0 +1,1 @@
+"""The workspace event stream, and the observer tokens that read it."""

@@ -1,0 +1,1 @@
+"""Triggers: channel messages that invoke actions."""

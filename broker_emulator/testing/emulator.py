@@ -1,0 +1,74 @@
+"""An emulator in this process."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from broker_emulator.core.database import MEMORY
+from broker_emulator.server import Server
+from broker_emulator.testing.background import BackgroundLoop
+from broker_emulator.testing.control import Control
+from broker_emulator.testing.workspace import RelayWorkspace
+
+
+class Emulator:
+    """Serves on loopback from a thread. It reads no settings from the environment and leaves no files.
+
+    Use it in a `with` block, or call `start` and `stop`. Either may be called twice.
+    """
+
+    url: str
+    admin_token: str
+
+    def __init__(self, *, port: int = 0, db: str | Path = MEMORY) -> None:
+        self._port = port
+        self._db = str(db)
+        self._running: ExitStack | None = None
+
+    def start(self) -> Self:
+        if self._running is None:
+            with ExitStack() as stack:
+                loop, server = BackgroundLoop("relay emulator"), Server(port=self._port, db=self._db)
+                stack.callback(loop.close)
+                loop.run(server.__aenter__())
+                stack.callback(lambda: loop.run(server.__aexit__()))
+                loop.run(server.start())
+                self.url, self.admin_token = server.url, server.admin_token
+                self._control = Control(self.url, self.admin_token)
+                stack.callback(self._control.close)
+                self._homes = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="relaylab-")))
+                self._clients = BackgroundLoop(
+                    "relay nodes"
+                )  # apart, so that a blocking handler cannot stall the server
+                stack.callback(self._clients.close)
+                self._open: list[RelayWorkspace] = []
+                stack.callback(self._close_workspaces)
+                self._running = stack.pop_all()
+        return self
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            running.close()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def workspace(self, name: str = "test") -> RelayWorkspace:
+        """A new workspace. It lasts until it is closed, or the emulator stops."""
+        if self._running is None:
+            raise RuntimeError("The emulator is not running. Use `with Emulator() as emulator:`, or call start().")
+        created = self._control.call("POST", body={"name": name})
+        home = self._homes / created["id"]
+        workspace = RelayWorkspace(self._control, self._clients, created["id"], created["api_key"], home)
+        self._open = [each for each in self._open if not each.closed] + [workspace]
+        return workspace
+
+    def _close_workspaces(self) -> None:
+        with ExitStack() as stack:
+            for workspace in self._open:
+                stack.callback(workspace.close)

@@ -1,0 +1,179 @@
+"""A test's handle on its workspace."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from broker_emulator.testing.background import BackgroundLoop
+from broker_emulator.testing.control import Clock, Control, Journal, describe
+from broker_emulator.testing.variables import client_variables
+from relay_sdk.fleet import (
+    BrokerError,
+    Connection,
+    Invocation,
+    InvocationTimeout,
+    Message,
+    Node,
+    NodeDefinition,
+    RunningNode,
+    ServeOptions,
+    Trigger,
+    Workspace,
+    start_serve_node,
+)
+from relay_sdk.fleet.workspace import Input
+
+T = TypeVar("T")
+
+TIMEOUT = 10.0
+_JOURNAL_LINES = 25
+
+
+class ServedNode:
+    """A node that is being served in the background."""
+
+    def __init__(self, loop: BackgroundLoop, running: RunningNode) -> None:
+        self._loop = loop
+        self._running = running
+
+    @property
+    def name(self) -> str:
+        return self._running.name
+
+    @property
+    def error(self) -> BaseException | None:
+        """What ended the node, if it has ended by itself."""
+        return self._running.done.exception() if self._running.done.done() else None
+
+    def stop(self, *, deregister: bool = True) -> None:
+        self._loop.run(self._running.stop(deregister=deregister))
+
+
+class RelayWorkspace:
+    """Each method blocks until it is done, in plain and async tests alike. Handlers run on a background thread."""
+
+    def __init__(self, control: Control, loop: BackgroundLoop, id: str, api_key: str, home: Path) -> None:
+        self.id = id
+        self.url = control.url
+        self.api_key = api_key
+        self.connection = Connection(self.url, api_key, home=home)
+        """For `Workspace` and `start_serve_node`. Its state is kept in a temporary folder."""
+        self.env = client_variables(self.url, api_key) | {"RELAYLAB_HOME": str(home)}
+        """For child processes. It also blanks a node identity that they would otherwise inherit."""
+        self.env |= {"RELAY_NODE_TOKEN": "", "RELAY_NODE_ID": ""}
+        self.clock = Clock(control, id)
+        self.journal = Journal(control, id)
+        self.closed = False
+        self._control = control
+        self._loop = loop
+        self._client = Workspace(self.connection)
+        self._served: list[ServedNode] = []
+        self._returned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop its nodes and delete it."""
+        if not self.closed:
+            self.closed = True
+            with ExitStack() as stack:
+                stack.callback(self._delete)
+                stack.callback(lambda: self._loop.run(self._client.close()))
+                for node in self._served:
+                    stack.callback(node.stop)
+
+    def serve(
+        self, node: NodeDefinition, *, options: ServeOptions | None = None, logger: logging.Logger | None = None
+    ) -> ServedNode:
+        """Serve a node, and return once it is registered and its triggers are in place."""
+
+        async def start() -> RunningNode:
+            log = logger or logging.getLogger("relay_sdk.fleet")
+            running = start_serve_node(
+                node, self.connection, logger=log, options=options or ServeOptions(grace_seconds=2)
+            )
+            return await running.__aenter__()
+
+        self._served.append(ServedNode(self._loop, self._loop.run(start())))
+        return self._served[-1]
+
+    def post(self, channel: str, text: str, *, data: dict[str, Any] | None = None) -> Message:
+        """Post as a person would. The channel is made if there is none."""
+        return self._loop.run(self._client.post(channel, text, data=data, create=True))
+
+    def invoke(
+        self, action: str, input: Input = None, *, node: str | None = None, timeout: float = TIMEOUT, wait: bool = True
+    ) -> Invocation:
+        """Run an action. The invocation is returned whether it completed or failed."""
+        __tracebackhide__ = True
+        try:
+            invocation = self._loop.run(
+                self._client.invoke(action, input, node=node, timeout=timeout, wait=wait, check=False)
+            )
+        except InvocationTimeout as error:
+            raise self._gave_up(str(error)) from None
+        if wait:
+            self._returned.add(invocation.invocation_id)
+        return invocation
+
+    def wait_for_invocation(self, action: str | None = None, *, timeout: float = TIMEOUT) -> Invocation:
+        """The oldest finished invocation, completed or failed, that this or `invoke` has not returned yet."""
+        __tracebackhide__ = True
+
+        def finished() -> Invocation | None:
+            fresh = (each for each in self.invocations(action) if each.invocation_id not in self._returned)
+            return next((each for each in fresh if each.finished), None)
+
+        what = f"an invocation of {action!r} to finish" if action else "an invocation to finish"
+        invocation = self.wait_until(finished, what, timeout=timeout)
+        self._returned.add(invocation.invocation_id)
+        return invocation
+
+    def wait_until(
+        self, condition: Callable[[], T | None], what: str = "a condition", *, timeout: float = TIMEOUT
+    ) -> T:
+        """Poll until the condition gives something true, and return that. Fails with the recent journal."""
+        __tracebackhide__ = True
+        deadline, pause = time.monotonic() + timeout, 0.001
+        while not (result := condition()):
+            if time.monotonic() > deadline:
+                raise self._gave_up(f"Waited {timeout:g} s for {what}.")
+            time.sleep(pause := min(pause * 1.5, 0.05))
+        return result
+
+    def invocations(self, action: str | None = None, *, status: str | None = None) -> list[Invocation]:
+        """The latest 10,000, oldest first."""
+        found = self._control.call("GET", f"/{self.id}/invocations", action=action, status=status, limit=10_000)
+        return [Invocation.model_validate(entry) for entry in reversed(found["invocations"])]
+
+    def messages(self, channel: str) -> list[Message]:
+        """The latest 100, oldest first."""
+        return self._loop.run(self._client.messages(channel, limit=100))
+
+    def nodes(self) -> list[Node]:
+        return self._loop.run(self._client.nodes())
+
+    def triggers(self) -> list[Trigger]:
+        return self._loop.run(self._client.triggers())
+
+    def set_timers(self, **seconds: float) -> None:
+        """Change how long things last in this workspace: `set_timers(node_expiry=1)`."""
+        self._control.call("PATCH", f"/{self.id}", {"timers": seconds})
+
+    def _delete(self) -> None:
+        with suppress(BrokerError):  # the test may have deleted it
+            self._control.call("DELETE", f"/{self.id}")
+
+    def _gave_up(self, problem: str) -> AssertionError:
+        ended = [f"The node {node.name!r} has stopped: {node.error}" for node in self._served if node.error]
+        # Without the successful reads, most of which are the wait's own.
+        entries = [entry for entry in self.journal.entries() if entry.get("method") != "GET" or "code" in entry]
+        lines = [f"  {describe(entry)[:240]}" for entry in entries[-_JOURNAL_LINES:]]
+        return AssertionError("\n".join([problem, *ended, "The journal ends with:", *lines]))

@@ -1,0 +1,4 @@
+from relay_sdk.cli import main
+
+if __name__ == "__main__":
+    main()

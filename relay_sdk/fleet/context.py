@@ -1,0 +1,98 @@
+"""What a handler knows of its invocation, and can do from it."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Coroutine, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from relay_sdk.fleet.errors import ActionError
+from relay_sdk.wire.codec import Json
+from relay_sdk.wire.objects import Message
+
+_invocation_id: ContextVar[str | None] = ContextVar("invocation_id", default=None)
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    name: str
+    capabilities: tuple[str, ...]
+    repo_keys: tuple[str, ...]
+    max_agents: int | None
+
+
+class Host(Protocol):
+    """The running node, as a context needs it."""
+
+    @property
+    def info(self) -> NodeInfo: ...
+    @property
+    def repo_paths(self) -> Mapping[str, str]: ...
+    def post(self, channel: str, body: Json) -> Coroutine[Any, Any, Message]: ...
+    def report_progress(self, context: "Context", text: str) -> None: ...
+
+
+def with_loop_guard(data: Json | None, invocation_id: str | None = None) -> Json:
+    """Mark a message that a handler posts, so that it fires no trigger. Outside a handler, `data` is as it was."""
+    invocation_id = invocation_id or _invocation_id.get()
+    return {**(data or {}), "action_invocation_id": invocation_id} if invocation_id else data or {}
+
+
+class Context:
+    message: Message | None = None
+    """The message that fired the trigger, or None for a direct call."""
+    deadline: float | None = None
+    """When the action's timeout ends, on the clock of `time.monotonic`."""
+
+    def __init__(self, host: Host, action: str, invocation_id: str) -> None:
+        self.action = action
+        self.invocation_id = invocation_id
+        self.cancelled = threading.Event()
+        """Set once the invocation has been failed for a timeout or a shutdown. A thread cannot be stopped from
+        outside, so a long sync handler should watch this. An async one is cancelled as well."""
+        self._host = host
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+        _invocation_id.set(invocation_id)
+
+    @property
+    def node(self) -> NodeInfo:
+        return self._host.info
+
+    def repo_path(self, key: str) -> Path:
+        """The checkout that `repo_paths` gives for `owner/name`."""
+        if key not in self._host.repo_paths:
+            raise ActionError(f"The node {self.node.name!r} has no checkout of {key!r}", code="unmapped_repo")
+        return Path(self._host.repo_paths[key])
+
+    def progress(self, text: str) -> None:
+        """Write a line about this invocation to the node's log. The protocol has no way to tell the caller."""
+        self._host.report_progress(self, text)
+
+    def send_message(
+        self,
+        to: str,
+        text: str,
+        *,
+        from_: str | None = None,
+        mode: Literal["wait", "steer"] | None = None,
+        data: Json | None = None,
+        allow_triggers: bool = False,
+    ) -> Awaitable[Message]:
+        """Post to a channel, as the agent named `from_` or after the node.
+
+        Await it in an async handler. In a sync one just call it: it returns once the message is stored.
+        The message fires no trigger unless `allow_triggers` is set, so a reply cannot start a loop.
+        """
+        data = data if allow_triggers else with_loop_guard(data, self.invocation_id)
+        body = {"text": text, "from": from_, "mode": mode, "data": data}
+        posting = self._host.post(
+            to.removeprefix("#"), {key: value for key, value in body.items() if value is not None}
+        )
+        if threading.get_ident() == self._loop_thread:
+            return posting
+        posted: asyncio.Future[Message] = asyncio.Future(loop=self._loop)
+        posted.set_result(asyncio.run_coroutine_threadsafe(posting, self._loop).result())
+        return posted

@@ -1,0 +1,47 @@
+"""Names that both ends of the wire give a meaning to."""
+
+import re
+
+EXTENSIONS_HEADER = "x-relay-lab-extensions"
+"""The response header in which the emulator lists what it offers beyond the hosted protocol."""
+
+WAIT = "wait"
+"""Extension: `?wait_ms=` holds the answer until the invocation is finished."""
+
+NODE_INVOKE_KEYS = "node-invoke-idempotency"
+"""Extension: the node-addressed invoke honours `Idempotency-Key`."""
+
+RUNS_ONCE = "relaylab.runs_once"
+"""Capability metadata: the provider answers a repeated `action.invoke` without running it again."""
+
+HANDLER_UNAVAILABLE = "handler_unavailable"
+"""As a result's whole error text, this hands the invocation back to the broker to place elsewhere."""
+
+REPO_TAG = "repo:"
+
+_REPO_SEGMENT = re.compile(r"[A-Za-z0-9_.-]+")
+_CHANNEL = re.compile(r"[a-z0-9][a-z0-9-]*")
+_TOKEN = re.compile(r"([a-z]{2}_(?:live|admin)_)[A-Za-z0-9_-]+")
+
+CHANNEL_RULE = "lower-case letters, digits and hyphens, not starting with a hyphen"
+
+
+def is_repo_key(key: str, *, owner_optional: bool = False) -> bool:
+    """Whether `key` is `owner/name`."""
+    segments = key.split("/")
+    return (
+        len(key) <= 201
+        and len(segments) in ((1, 2) if owner_optional else (2,))
+        and all(_REPO_SEGMENT.fullmatch(segment) and segment not in (".", "..") for segment in segments)
+    )
+
+
+def is_channel_name(name: str) -> bool:
+    return _CHANNEL.fullmatch(name) is not None
+
+
+def mask_tokens(text: str) -> str:
+    """Leave only the prefix of each token in `text`."""
+    if "_live_" not in text and "_admin_" not in text:  # much quicker than the search
+        return text
+    return _TOKEN.sub(r"\1***", text)
