@@ -16,14 +16,13 @@ from broker_emulator.core.http import error_envelope
 from broker_emulator.core.runtime import Runtime
 from broker_emulator.relay import service
 from broker_emulator.relay.serving import NotEmulated
-from relay_sdk.wire.codec import MAX_BYTES, Json, explain_all
+from relay_sdk.wire.codec import Json, explain_all
 from relay_sdk.wire.version import VERSION
 
 
 def create_app(runtime: Runtime, *, admin_token: str, allowed_hosts: Iterable[str]) -> ASGIApp:
     app = FastAPI(
         openapi_url=None,
-        max_body_size=MAX_BYTES,
         exception_handlers={Refusal: _refused, RequestValidationError: _refused, HTTPException: _refused},
         # Off, so that an emulator inside a test run adds nothing to the telemetry of the program under test.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},

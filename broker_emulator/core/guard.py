@@ -1,14 +1,18 @@
-"""Keeps web pages out: a foreign Host means DNS rebinding, and a foreign Origin a cross-site request."""
+"""What every request must pass: a limit on its size, and checks that keep web pages out.
+
+A foreign Host means DNS rebinding, and a foreign Origin a cross-site request.
+"""
 
 import ipaddress
 from collections.abc import Iterable
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.http import error_envelope, respond
+from relay_sdk.wire.codec import MAX_BYTES
 
 _REMEDY = "To allow it, pass --allow-host or set BROKER_EMULATOR_ALLOW_HOSTS."
 
@@ -29,6 +33,25 @@ def _is_loopback(name: str | None) -> bool:
         return False
 
 
+def _too_large() -> Refusal:
+    return Refusal(413, "payload_too_large", f"The body is larger than the limit of {MAX_BYTES:,} bytes")
+
+
+def _counted(receive: Receive) -> Receive:
+    """For a body that does not state its length."""
+    size = 0
+
+    async def counted() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > MAX_BYTES:
+            raise _too_large()
+        return message
+
+    return counted
+
+
 class Guard:
     def __init__(self, app: ASGIApp, allowed_hosts: Iterable[str]) -> None:
         self._app = app
@@ -42,10 +65,12 @@ class Guard:
             refusal = Refusal(403, "host_not_allowed", f"The Host {host!r} is not this emulator's. {_REMEDY}")
         elif origin and not self._allows_origin(origin, host, scope["path"]):
             refusal = Refusal(403, "origin_not_allowed", f"Requests from the Origin {origin!r} are refused. {_REMEDY}")
+        elif int(headers.get(b"content-length", 0)) > MAX_BYTES:
+            refusal = _too_large()
         else:
             # Route on the path as it was sent, so that a name may hold an encoded slash. Routes decode their parts.
             scope["path"] = scope["raw_path"].decode("latin-1")
-            await self._app(scope, receive, send)
+            await self._app(scope, _counted(receive) if b"transfer-encoding" in headers else receive, send)
             return
         await respond(scope, send, refusal.status, error_envelope(refusal))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from starlette.types import Receive, Scope, Send
 
 from broker_emulator.core.errors import Refusal
-from relay_sdk.wire.codec import MAX_BYTES, Json, dumps
+from relay_sdk.wire.codec import Json, dumps
 
 Headers = dict[bytes, bytes]
 
@@ -20,17 +20,12 @@ def error_envelope(refusal: Refusal) -> Json:
 
 
 async def read_body(receive: Receive) -> bytes:
-    chunks, size = [], 0
-    while True:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise Refusal(400, "invalid_request", "The connection closed before the whole body had arrived")
+    chunks = []
+    while (message := await receive())["type"] != "http.disconnect":
         chunks.append(message.get("body", b""))
-        size += len(chunks[-1])
-        if size > MAX_BYTES:
-            raise Refusal(413, "payload_too_large", f"The body is larger than the limit of {MAX_BYTES:,} bytes")
         if not message.get("more_body"):
             return b"".join(chunks)
+    raise Refusal(400, "invalid_request", "The connection closed before the whole body had arrived")
 
 
 async def respond(

@@ -41,8 +41,8 @@ class Journal:
             self._timer.cancel()
         unsaved, self._unsaved, self._timer = self._unsaved, {}, None
         for workspace_id, entries in unsaved.items():
-            saved = self._store.run(partial(_save, entries=entries), workspace_id)
-            saved.add_done_callback(asyncio.Future.exception)  # the workspace may be gone; the store logs the rest
+            # The workspace may be gone, and the store logs any other failure.
+            self._store.submit(partial(_save, entries=entries), workspace_id, lambda *_: None)
 
     async def read(self, workspace_id: str, *, after: int, limit: int) -> Json:
         """Entries past `after`, oldest first, and how many between `after` and them are no longer kept."""

@@ -8,6 +8,7 @@ from functools import partial
 
 from broker_emulator.core.database import Database
 from broker_emulator.core.effects import Alarm, Close, Effect, Evict, Note, Nudge, Send, Wake
+from broker_emulator.core.errors import Refusal
 from broker_emulator.core.journal import TEXT_LIMIT, Journal
 from broker_emulator.core.sockets import Socket
 from broker_emulator.core.store import Store
@@ -83,8 +84,8 @@ class Runtime:
 
     def _ring(self, workspace_id: str) -> None:
         del self._alarms[workspace_id]
-        self.store.run(self._sweep, workspace_id).add_done_callback(partial(self._swept, workspace_id))
+        self.store.submit(self._sweep, workspace_id, partial(self._swept, workspace_id))
 
-    def _swept(self, workspace_id: str, sweep: asyncio.Future[None]) -> None:
-        if getattr(sweep.exception(), "status", None) == 500:  # it set no next alarm, so try again
+    def _swept(self, workspace_id: str, _: None, refusal: Refusal | None) -> None:
+        if refusal is not None and refusal.status == 500:  # it set no next alarm, so try again
             self._set_alarm(workspace_id, time.time() + 5)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from broker_emulator.core.database import Database
@@ -20,7 +21,7 @@ logger = logging.getLogger("broker_emulator")
 class _Done(NamedTuple):
     """An operation that has run, and whose answer waits for the commit."""
 
-    answer: asyncio.Future[Any]
+    tell: Callable[[Any, Refusal | None], None]
     value: object
     refusal: Refusal | None
     tx: Tx
@@ -47,6 +48,14 @@ class Store:
 
         Without `workspace_id` the operation finds its workspace itself, and calls `tx.enter`.
         """
+        answer: asyncio.Future[T] = self._loop.create_future()
+        self.submit(operation, workspace_id, partial(_resolve, answer))
+        return answer
+
+    def submit(
+        self, operation: Callable[[Tx], object], workspace_id: str | None, tell: Callable[[Any, Refusal | None], None]
+    ) -> None:
+        """Like `run`, but `tell` gets the value or the refusal in step with the effects of other operations."""
         tx = Tx(self._cursor, self._plans, self._ids)
         value = refusal = None
         try:
@@ -55,7 +64,7 @@ class Store:
             value = operation(tx)
         except Exception as error:
             refusal = _as_refusal(error)
-        done = _Done(self._loop.create_future(), value, refusal, tx)
+        done = _Done(tell, value, refusal, tx)
         undo = refusal is not None and not refusal.keep_changes
         if undo:
             tx.effects.clear()
@@ -69,7 +78,6 @@ class Store:
             if self._group:  # an error such as a full disk has rolled back the whole transaction
                 self._abandon(refusal or _as_refusal(sqlite3.OperationalError("the transaction was rolled back")))
             self._settle(done)
-        return done.answer
 
     def commit(self) -> None:
         if not self._group:
@@ -101,12 +109,16 @@ class Store:
     def _settle(self, done: _Done) -> None:
         if done.tx.effects:
             self._release(done.tx.workspace_id, done.tx.effects)
-        if done.answer.cancelled():
-            return
-        if done.refusal is None:
-            done.answer.set_result(done.value)
-        else:
-            done.answer.set_exception(done.refusal)
+        done.tell(done.value, done.refusal)
+
+
+def _resolve(answer: asyncio.Future[T], value: T, refusal: Refusal | None) -> None:
+    if answer.cancelled():
+        return
+    if refusal is None:
+        answer.set_result(value)
+    else:
+        answer.set_exception(refusal)
 
 
 def _as_refusal(error: Exception) -> Refusal:

@@ -76,9 +76,8 @@ def down(
     steps = [(signal.SIGTERM, timeout), (signal.SIGKILL, 5)]
     for number, seconds in steps if force else steps[:1]:
         for run in filter(runs.Run.is_alive, running):
-            for pid in {run.pid, run.serving_pid or run.pid} if number == signal.SIGKILL else {run.pid}:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, number)
+            with suppress(ProcessLookupError):
+                os.kill(run.pid, number)
         if _eventually(lambda: not any(run.is_alive() for run in running), seconds):
             print("Stopped", ", ".join(run.node or run.config.name for run in running))
             return

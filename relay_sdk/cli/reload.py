@@ -8,6 +8,7 @@ import asyncio
 import multiprocessing
 import os
 import sys
+import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection as Pipe
 
@@ -38,8 +39,16 @@ async def _receive(pipe: Pipe) -> object:
     return None
 
 
+def _end_with_parent() -> None:
+    """A parent that stops cleanly waits for its child, so one that has gone was killed, and the kill was for both."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 def _child_main(job: Job, pipe: Pipe) -> None:
     os.setsid()  # Ctrl-C is for the parent to act on
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     sys.dont_write_bytecode = True  # a cached module is trusted by size and whole second, which two saves can share
     try:
         definition = config.load(job.run.config)

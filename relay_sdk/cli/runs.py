@@ -23,8 +23,6 @@ class Run(Record):
     project: Path
     url: str
     name_option: str | None
-    serving_pid: int | None = None
-    """The process that runs handlers, which under --reload is a child of `pid`."""
     node: str | None = None
     """Its name in the roster, once it has registered."""
     connected: bool = False

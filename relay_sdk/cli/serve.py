@@ -1,7 +1,6 @@
 """Serves one loaded definition until told to stop."""
 
 import asyncio
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +35,7 @@ async def _report(job: Job, running: RunningNode) -> None:
     """Keep the record that `node status` reads up to date."""
     await running.ready(timeout=None)
     run = job.run
-    run.node, run.connected, run.serving_pid = running.name, running.connected, os.getpid()
+    run.node, run.connected = running.name, running.connected
     run.save(run.path)
     if not job.logs.as_json:
         note(f"Serving {running.name} on {run.url}. Ctrl-C stops it.")

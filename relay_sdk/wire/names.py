@@ -21,7 +21,8 @@ REPO_TAG = "repo:"
 
 _REPO_SEGMENT = re.compile(r"[A-Za-z0-9_.-]+")
 _CHANNEL = re.compile(r"[a-z0-9][a-z0-9-]*")
-_TOKEN = re.compile(r"([a-z]{2}_(?:live|admin)_)[A-Za-z0-9_-]+")
+_PREFIX = "(?:rk|at|nt|ot|wh)_live_|em_admin_"
+_TOKEN = re.compile(rf"(\b(?:{_PREFIX})|(?:{_PREFIX})(?=[0-9a-f]{{8}}))[A-Za-z0-9_-]+")  # not chat_live_feed
 
 CHANNEL_RULE = "lower-case letters, digits and hyphens, not starting with a hyphen"
 

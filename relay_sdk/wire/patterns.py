@@ -18,13 +18,15 @@ def compile_pattern(source: str) -> regress.Regex:
         regex = regress.Regex(source)
     except regress.RegressError as error:
         raise ValueError(str(error)) from None
-    # regress takes the three forms below, which Node 20 refuses.
+    # regress takes the forms below, which Node 20 refuses.
+    names = group_names(source)
     for piece in _PIECE.finditer(source):
         if piece[0] in ("\\b", "\\B") and _QUANTIFIER.match(source, piece.end()):
             raise ValueError(f"{piece[0]} cannot be repeated")
         if piece[0].startswith("(?") and not piece[0].startswith("(?<"):
             raise ValueError("Inline flags are not allowed")
-    names = group_names(source)
+        if names and piece[0].startswith("[") and "\\k" in re.findall(r"\\.", piece[0]):
+            raise ValueError("\\k cannot be in a set when the pattern has named groups")
     if len(set(names)) < len(names):
         raise ValueError("Duplicate capture group name")
     return regex

@@ -19,6 +19,7 @@ def upgrade() -> None:
         sa.Column("provider", sa.String()),
         sa.Column("agent_id", sa.String()),
         sa.Column("is_global", sa.Boolean(), nullable=False),
+        sa.Column("registered", sa.Boolean(), nullable=False),
         sa.Column("queue", sa.Boolean(), nullable=False),
         sa.Column("runs_once", sa.Boolean(), nullable=False),
         sa.Column("input_schema", sa.JSON(none_as_null=True), nullable=False),

@@ -52,8 +52,9 @@ def offer(tx: Tx, provider: Provider) -> None:
         taken = (other := holder(tx, name)) is not None and other.node_id != provider.node_id
         if taken and capability.get("global"):
             raise Refusal(409, "action_name_conflict", f"Another handler holds the global name {name!r}")
+        global_if_free = provider.name == DEFAULT_PROVIDER or (action is not None and action.registered)
         flags = {
-            "is_global": bool(capability.get("global")) or (provider.name == DEFAULT_PROVIDER and not taken),
+            "is_global": bool(capability.get("global")) or (global_if_free and not taken),
             "queue": bool(capability.get("queue")),
             "runs_once": capability.get("metadata", {}).get(RUNS_ONCE) is True,
         }
@@ -124,6 +125,7 @@ def register(tx: Tx, body: Register, caller: Caller) -> Answer:
         "output_schema": body.output_schema or {},
         "available_to": body.available_to,
         "is_global": True,
+        "registered": True,
     }
     if action is None:
         return Answer(_view(tx, _insert(tx, body.name, **values)))

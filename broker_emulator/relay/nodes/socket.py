@@ -1,6 +1,5 @@
 """`/v1/node/ws`: parses each frame and hands it to its operation."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -64,7 +63,7 @@ class NodeConnection(Connection):
 
     def _run(self, operation: Callable[[Tx], None], frame_id: str | None) -> None:
         """Not awaited: the store keeps the order, and a burst of frames shares one commit."""
-        self.runtime.store.run(operation, self.socket.workspace_id).add_done_callback(partial(self._report, frame_id))
+        self.runtime.store.submit(operation, self.socket.workspace_id, partial(self._report, frame_id))
 
     def _operate(self, frame: frames.ClientFrame, tx: Tx) -> None:
         data = _OPERATIONS[frame.type](tx, self._link, frame)
@@ -72,8 +71,8 @@ class NodeConnection(Connection):
             # Ahead of the other effects: a client drops an invoke or a delivery that comes before the reply.
             tx.effects.insert(0, Send(self.id, frames.reply(frame.id or tx.new_id(), data or {})))
 
-    def _report(self, frame_id: str | None, outcome: asyncio.Future[None]) -> None:
-        if isinstance(refusal := outcome.exception(), Refusal):
+    def _report(self, frame_id: str | None, _: None, refusal: Refusal | None) -> None:
+        if refusal is not None:
             failed = refusal.status == 500
             code = "node_control_failed" if failed else refusal.code
             self.runtime.send(self.id, frames.error(frame_id or f"error_{self.id}", code, refusal.message))

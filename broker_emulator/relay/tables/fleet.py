@@ -66,6 +66,8 @@ class Action(Table, table=True):
     provider: str | None = None
     agent_id: str | None = None
     is_global: bool = False
+    registered: bool = False
+    """It was registered over HTTP, which makes it global whatever its provider says."""
     queue: bool = False
     runs_once: bool = False
     input_schema: Json = document({})

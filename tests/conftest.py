@@ -1,0 +1,96 @@
+import json
+import os
+from dataclasses import dataclass, field
+
+import pytest
+
+from broker_emulator.core import logs
+from broker_emulator.core.runtime import Runtime
+from broker_emulator.relay.stream import events
+from support import schemas
+from support.api import Api
+from support.programs import Shell
+from support.proxy import Proxy
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    """No test sees the developer's home or Relay variables."""
+    for name in list(os.environ):
+        if name.startswith(("RELAY_", "RELAYCAST_", "AGENT_RELAY_", "BROKER_EMULATOR_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("RELAYLAB_HOME", str(tmp_path / "home"))
+
+
+@dataclass
+class Wire:
+    received: list = field(default_factory=list)
+    sent: list = field(default_factory=list)
+    events: list = field(default_factory=list)
+
+
+_checked_shapes = set()
+
+
+@pytest.fixture(autouse=True)
+def wire(monkeypatch):
+    """The whole text of each frame that an in-process emulator handles, and each event that it publishes.
+
+    When the test ends, what the emulator sent is checked against the official client's schemas.
+    """
+    seen = Wire()
+    record_frame, append = Runtime.record_frame, logs.append
+
+    def record(self, socket, direction, kind, text):
+        (seen.sent if direction == "out" else seen.received).append(text)
+        record_frame(self, socket, direction, kind, text)
+
+    def publish(tx, log, entries, size):
+        if log == events.LOG:
+            seen.events += [events.frame_of(entry | {"seq": 1}) for entry in json.loads(entries)]
+        return append(tx, log, entries, size)
+
+    monkeypatch.setattr(Runtime, "record_frame", record)
+    monkeypatch.setattr(logs, "append", publish)
+    yield seen
+    if schemas.FOLDER.is_dir():  # test_wire_schemas.py says so when it is not
+        for frame in [*map(json.loads, seen.sent), *seen.events]:
+            name = "server-frames" if "v" in frame else "stream-events"
+            # The stream client passes on events that it does not know.
+            if (shape := schemas.shape(frame)) not in _checked_shapes and (
+                "v" in frame or schemas.knows(name, frame["type"])
+            ):
+                assert schemas.problems(name, frame) == []
+                _checked_shapes.add(shape)
+
+
+@pytest.fixture
+def api(relay_workspace):
+    """The workspace's key."""
+    owner = Api(relay_workspace.url, relay_workspace.api_key)
+    with owner.stack:
+        yield owner
+
+
+@pytest.fixture
+def alice(api):
+    return api.agent("alice")
+
+
+@pytest.fixture
+def bob(api):
+    return api.agent("bob")
+
+
+@pytest.fixture
+def shell(tmp_path):
+    shell = Shell(tmp_path)
+    yield shell
+    shell.close()
+
+
+@pytest.fixture
+def proxy(relay_workspace):
+    proxy = Proxy(relay_workspace.url)
+    yield proxy
+    proxy.close()

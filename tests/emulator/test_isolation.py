@@ -1,0 +1,192 @@
+"""For every route in the route table: a token keeps to its workspace, and a DM to those entitled to it."""
+
+import json
+import re
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from broker_emulator.relay.service import ENDPOINTS
+from broker_emulator.testing import Emulator
+from support.api import Api
+
+SCOPES = [
+    "stream",
+    "messages",
+    "threads",
+    "dms",
+    "channels",
+    "search",
+    "agents",
+    "nodes",
+    "deliveries",
+    "activity",
+    "reactions",
+]
+ROUTES = pytest.mark.parametrize("endpoint", ENDPOINTS, ids=lambda endpoint: f"{endpoint.method} {endpoint.path}")
+SECRET = "xyzzy"
+
+
+@pytest.fixture(scope="module")
+def database(tmp_path_factory):
+    return tmp_path_factory.mktemp("isolation") / "emulator.db"
+
+
+@pytest.fixture(scope="module")
+def relay_emulator(database):
+    with Emulator(db=database) as emulator:
+        yield emulator
+
+
+def rows(database, workspace_id):
+    """All that is stored for a workspace, but for its journal."""
+    with closing(sqlite3.connect(database)) as connection:
+        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%workspace_id%'")
+        return [
+            (table, row)
+            for (table,) in tables.fetchall()
+            for row in connection.execute(f'SELECT * FROM "{table}" WHERE workspace_id = ?', [workspace_id])
+            if row[1] != "journal"
+        ]
+
+
+def furnish(owner, word):
+    """One of everything. Two workspaces get the same names; `word` goes in their free text."""
+    alice, bob = owner.agent("alice", persona=word), owner.agent("bob", metadata={"note": word})
+    node = owner.node("builder", node_id="node_1", version=word)
+    socket = node.provider({"name": "run", "global": True}, "spawn:claude", version=word)
+    owner.post("/v1/nodes/builder/agents", {"agent_name": "bob"})
+    owner.patch("/v1/workspace", {"system_prompt": word})
+    alice.post("/v1/channels", {"name": "ops", "topic": word})
+    bob.post("/v1/channels/ops/join")
+    alice.post("/v1/agents/alice/events", {"type": "log", "payload": {"line": word}})
+    message = bob.say(f"hello @alice {word}", "ops")["id"]
+    alice.post(f"/v1/messages/{message}/reactions", {"emoji": word})
+    group = bob.post("/v1/dm/group", {"participants": ["alice"], "name": word})["id"]
+    bob.post(f"/v1/dm/{group}/messages", {"text": f"hello {word}"})
+    observer, hook = (
+        owner.observer(*SCOPES, include_dms=True),
+        owner.post("/v1/webhooks", {"channel": "ops", "name": word}),
+    )
+    ids = {
+        "messages": message,
+        "dm": group,
+        "deliveries": f"del_{message}_{alice.id}",
+        "invocations": alice.invoke("run", {"note": word})["invocation_id"],
+        "triggers": owner.post("/v1/triggers", {"action_name": "run", "pattern": word})["id"],
+        "observer-tokens": observer.id,
+        "webhooks": hook["webhook_id"],
+        "hooks": hook["webhook_id"],
+    }
+    callers = {"W": owner, "A": alice, "N": node, "O": observer, "": owner.with_token(hook["token"])}
+    return SimpleNamespace(ids=ids, callers=callers, socket=socket, alice=alice, bob=bob)
+
+
+NAMES = {"nodes": "builder", "agents": "alice", "channels": "ops", "actions": "run", "providers": "tools"}
+NAMES |= {"reactions": "x", "participants": "alice", "by-name": "none"}
+
+
+def call(caller, endpoint, ids, agent_id):
+    """A request that is valid for any route, with the given ids in its path."""
+    path = re.sub(r"([\w-]+)/\{\w+\}", lambda part: f"{part[1]}/{(NAMES | ids)[part[1]]}", endpoint.path)
+    body = {
+        "name": "bob" if "release" in path else "fresh",
+        "text": "x",
+        "to": "bob",
+        "emoji": "x",
+        "topic": "x",
+        "agent_name": "bob",
+        "participants": ["bob"],
+        "channel": "ops",
+        "cli": "claude",
+        "task": "x",
+        "expected_agent_id": agent_id,
+        "actor": "x",
+        "reason": "x",
+        "session_ref": "x",
+        "action_name": "run",
+        "scopes": ["stream:read"],
+        "description": "x",
+        "handler_agent": "alice",
+        "available_at": "2040-01-01T00:00:00Z",
+        "delete_agent": True,
+        **({"from": "alice"} if caller.token.startswith("nt_") else {}),
+        **({"type": "log"} if path.endswith("/events") else {}),
+        **({"node_id": "x"} if path.endswith("/takeover") else {}),
+    }
+    response = caller.request(
+        endpoint.method, path, None if endpoint.method == "GET" else body, params={"q": "hello", "force": "true"}
+    )
+    assert response.status_code < 500 or "unavailable" in response.text, response.text
+    assert "invalid_request" not in response.text or "one-to-one" in response.text, "the route was not exercised"
+    return response
+
+
+@ROUTES
+def test_a_token_never_reads_or_changes_another_workspace(relay_emulator, relay_workspace, api, database, endpoint):
+    theirs = furnish(api, SECRET)
+    their_ids = [relay_workspace.id, theirs.alice.id, theirs.bob.id]
+    before = rows(database, relay_workspace.id)
+    assert SECRET in json.dumps(before)
+    theirs.socket.arrived()
+    stream = api.stream()
+    for letter in endpoint.who or [""]:
+        with relay_emulator.workspace() as neighbour:
+            owner = Api(neighbour.url, neighbour.api_key)
+            with owner.stack:
+                mine = furnish(owner, "ordinary")
+                aimed = call(mine.callers[letter], endpoint, theirs.ids, theirs.alice.id)
+                if "{id}" in endpoint.path:
+                    assert aimed.status_code in (401, 403, 404)
+                for response in (aimed, call(mine.callers[letter], endpoint, mine.ids, mine.alice.id)):
+                    assert not any(marker in response.text for marker in (SECRET, *their_ids)) or response.is_error
+                    assert SECRET not in response.text
+    assert theirs.socket.arrived() == stream.arrived() == []
+    assert [row for row in rows(database, relay_workspace.id) if row[0] != "stream"] == before
+
+
+@ROUTES
+def test_each_route_refuses_the_tokens_that_it_does_not_list(api, endpoint):
+    if not endpoint.who:
+        assert endpoint.path in ("/v1/workspaces", "/v1/workspaces/by-name/{name}", "/v1/hooks/{id}")
+        return
+    callers = {"W": api, "A": api.agent("alice"), "N": api.node("builder"), "O": api.observer(*SCOPES)}
+    codes = {"W": "unauthorized", "A": "unauthorized", "N": "node_token_forbidden", "O": "observer_token_forbidden"}
+    for letter in callers.keys() - set(endpoint.who):
+        assert callers[letter].refusal(endpoint.method, endpoint.path) == (401, codes[letter])
+    unknown = {
+        None: "unauthorized",
+        "nonsense": "unauthorized",
+        "rk_live_0": "unauthorized",
+        "ot_live_0": "unauthorized",
+    }
+    for token, code in (unknown | {"at_live_0": "agent_token_invalid", "nt_live_0": "node_token_invalid"}).items():
+        assert api.with_token(token).refusal(endpoint.method, endpoint.path) == (401, code)
+
+
+@ROUTES
+def test_a_dm_is_seen_only_by_those_entitled_to_it(api, endpoint):
+    """Here alice, the node and both observers are outsiders. alice hears all that an agent can."""
+    world, carol = furnish(api, "ordinary"), api.agent("carol")
+    observers = [api.observer(*SCOPES), api.observer(*(set(SCOPES) - {"dms"}), include_dms=True)]
+    listeners = [world.alice.connect(), *(observer.stream() for observer in observers)]
+    dm = carol.post("/v1/dm", {"to": "bob", "text": f"hello @alice {SECRET}"})
+    world.bob.post(f"/v1/messages/{dm['id']}/replies", {"text": f"hello @alice {SECRET}"})
+    world.bob.post(f"/v1/messages/{dm['id']}/reactions", {"emoji": SECRET})
+    aimed = {"messages": dm["id"], "dm": dm["conversation_id"], "deliveries": f"del_{dm['id']}_{world.bob.id}"}
+    assert SECRET in str(api.get(f"/v1/messages/{dm['id']}")) + str(world.callers["O"].get(f"/v1/messages/{dm['id']}"))
+    assert not any(marker in str([each.arrived() for each in listeners]) for marker in (SECRET, dm["id"]))
+
+    outsiders = {"A": [world.alice], "N": [world.callers["N"]], "O": observers}
+    for caller in [caller for letter in endpoint.who for caller in outsiders.get(letter, [])]:
+        by_id = call(caller, endpoint, world.ids | aimed | {"agents": "bob"}, world.alice.id)
+        as_channel = call(caller, endpoint, world.ids | {"channels": dm["conversation_id"]}, world.alice.id)
+        if re.match(r"/v1/(messages|dm|deliveries)/\{id\}", endpoint.path):
+            assert by_id.status_code in (403, 404)
+        if endpoint.path.startswith("/v1/channels/{name}"):
+            assert as_channel.status_code == 404
+        for response in (by_id, as_channel):
+            assert SECRET not in response.text
+            assert response.is_error or dm["id"] not in response.text

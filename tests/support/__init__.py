@@ -1,0 +1,33 @@
+"""What the tests share."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent.parent
+
+
+def need(present, what):
+    """Skip for want of something, or fail where everything should have been installed."""
+    if not present:
+        if os.environ.get("RELAYLAB_TESTS_STRICT"):
+            pytest.fail(f"Needs {what}")
+        pytest.skip(f"needs {what}")
+    return present
+
+
+def eventually(condition, timeout=20):
+    __tracebackhide__ = True
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
+        time.sleep(0.01)
+    return result
+
+
+def subset(value, **expected):
+    """Compare only the named keys."""
+    __tracebackhide__ = True
+    assert {key: value.get(key, "<absent>") for key in expected} == expected
