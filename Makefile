@@ -81,5 +81,5 @@ OURS = $(@D)/bin/$(PIP) -c .clients/constraints.txt .clients/wheel/*.whl pytest 
 
 .clients/broker-%/.made:
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/$(PIP) agent-relay-sdk==$*
+	$(@D)/bin/$(PIP) -c constraints.txt agent-relay-sdk==$* aiohttp
 	@touch $@

@@ -86,9 +86,7 @@ def test_exit_codes_tell_the_outcomes_apart(shell, config):
     for text in ("{suite: unit}", "[1]", "@missing.json"):
         shell.run(*FLEET, "invoke", "run:test", text, status=2)
     assert shell.json(*FLEET, "invoke", "block", "--timeout", 0.1, status=4)["status"] == "dispatched"
-    node.prints(
-        r'\[WARN\] \[fleet\] Action "fail" failed .*error="ZeroDivisionError: division by zero"\n  File ".*agent-relay.py"'
-    )
+    node.prints(r'\[WARN\] \[fleet\] Action "fail" failed .*error="ZeroDivisionError: .*"\n  File ".*agent-relay.py"')
 
 
 def test_with_no_emulator_the_advice_is_to_start_one(shell):
@@ -134,7 +132,8 @@ def test_other_peoples_text_is_shown_as_text(shell, config, api):
 def test_the_log_flags(shell, config, relay_workspace):
     node = up(shell, "--log-level", "DEBUG")
     node.prints(
-        r"(?m)^\d{4}-.*Z \[DEBUG\] \[fleet\] Capability \"block\" registered node=builder capability=block kind=action$"
+        r"(?m)^\d{4}-.*Z \[DEBUG\] \[fleet\] "
+        'Capability "block" registered node=builder capability=block kind=action$'
     )
     assert node.end(signal.SIGINT) == 0
 

@@ -155,6 +155,21 @@ def test_a_provider_without_cursors_gets_the_replay_when_it_registers(api, alice
     assert delivered(reconnect(api, host, "spawn:x")) == [(1, "a")]
 
 
+@pytest.mark.parametrize(
+    ("inventory", "active_agents", "replayed"), [(False, 1, True), (False, 0, False), (True, 1, False)]
+)
+def test_a_heartbeat_stands_in_for_an_inventory_that_never_comes(
+    api, alice, host, worker, inventory, active_agents, replayed
+):
+    alice.say("a")
+    host = reconnect(api, host, CURSOR)
+    if inventory:
+        host.ask("inventory.sync", agents=[])
+    host.heartbeat(active_agents=active_agents)
+    host.heartbeat(active_agents=1)
+    assert delivered(host) == [(1, "a")] * replayed
+
+
 def test_a_replay_has_no_gap_where_a_delivery_was_settled_another_way(api, alice, host, worker, relay_workspace):
     alice.say("expires")
     relay_workspace.clock.advance(3601)

@@ -7,6 +7,7 @@ import pytest
 from support import eventually, subset
 
 SPAWN = "/v1/actions/spawn/invoke"
+CURSOR = {"name": "relay:delivery-cursor-v1", "kind": "capacity"}
 SHADOW = {"name": "spawn:claude", "kind": "action"}
 
 
@@ -230,3 +231,29 @@ def test_a_release_is_never_moved(api, alice, relay_workspace):
     relay_workspace.clock.advance(45)
     subset(api.invocation(ack), status="failed", error="agent_host_unavailable")
     assert other.arrived("action.invoke") == []
+
+
+def test_releasing_an_agent_that_its_host_has_deregistered_completes_at_once(api, alice):
+    socket = broker(api, "a")
+    spawn(alice)
+    socket.ask("agent.deregister", agent_id=launch(socket)[0]["agent_id"])
+    assert api.post("/v1/agents/release", {"name": "w1"})["status"] == "completed"
+    assert api.get("/v1/agents/w1")["status"] == "offline"
+
+
+@pytest.mark.parametrize(("also", "status"), [([], 503), ([CURSOR], 201), ([CURSOR, "run"], 503)])
+def test_handlers_live_does_not_bind_a_broker_that_has_no_handlers(api, alice, also, status):
+    api.node("a").provider("spawn:claude", *also).heartbeat(handlers_live=False)
+    assert alice.request("POST", SPAWN, {"input": {"name": "w1", "cli": "claude"}}).status_code == status
+
+
+def test_an_unanswered_release_is_not_sent_again_at_a_new_agent_with_the_name(api, relay_workspace):
+    socket = broker(api, "a")
+    socket.ask("agent.register", name="w1")
+    ack = api.post("/v1/agents/release", {"name": "w1"})
+    drop(api, socket)
+    api.delete("/v1/agents/w1")
+    socket = socket.owner.provider("spawn:claude", provider="broker")
+    socket.ask("agent.register", name="w1")
+    relay_workspace.clock.advance(30)
+    assert (socket.arrived("action.invoke"), api.invocation(ack)["status"]) == ([], "failed")

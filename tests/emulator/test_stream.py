@@ -92,7 +92,7 @@ def test_scopes_and_filters_decide_what_is_seen(api, alice, bob):
     typed = api.observer(*EVERY_SCOPE, event_types=["delivery.accepted"])
     streams = [each.stream() for each in (in_ops, by_bob, future, typed, api.observer("stream", "threads"))]
     bob.say("word by bob", "ops")
-    hidden = [alice.say(f"word {n}") for n in range(3)][0]
+    hidden, *_ = [alice.say(f"word {n}") for n in range(3)]
     assert [kinds(stream) for stream in streams] == [
         ["message.created"],
         ["message.created", *["delivery.accepted"] * 3],

@@ -150,7 +150,7 @@ def sweep(tx: Tx) -> None:
 
 
 def _still_handles(tx: Tx, provider: Provider, invocation: Invocation) -> bool:
-    if invocation.kind == "release":
-        return roster.is_connected(provider)
+    if invocation.kind == "release":  # the frame has only a name, which may be a new agent's by now
+        return roster.is_connected(provider) and tx.find(Agent, id=invocation.agent_id) is not None
     offered = any(capability["name"] == invocation.capability for capability in provider.capabilities)
     return offered and invocation.kind != "agent" and roster.can_work(provider)

@@ -47,7 +47,8 @@ def release(
     host = tx.find(Provider, node_id=agent.node_id, name=agent.provider)
     if host is not None and roster.is_connected(host) and not roster.is_direct(agent.node_id):
         return invocations.create(tx, "release", "release", input, caller, to=host, id=id, agent_id=agent.id)
-    if not request.delete_agent:
+    # An official broker deregisters a worker and then releases it, and fails its own caller on a refusal.
+    if not (request.delete_agent or agent.deregistered):
         message = f"No live node hosts {agent.name!r}. To remove it all the same, set delete_agent."
         raise Refusal(503, "agent_host_unavailable", message)
     _let_go(tx, agent, request, agent.node_id)

@@ -34,7 +34,7 @@ def move(tx: Tx, agent: Agent, node: Node, provider: str | None) -> Agent:
         count_slot(tx, agent, -1)
         binding = {"binding_id": f"anb_{tx.new_id()}", "bound_at": tx.now, "priority": 0, "session_ref": None}
         agent = tx.update(agent, node_id=node.id, provider=provider, connection_id=None, **binding)
-    return tx.update(agent, provider=provider)
+    return tx.update(agent, provider=provider, deregistered=False)
 
 
 def count_slot(tx: Tx, agent: Agent, change: int) -> None:
@@ -45,7 +45,9 @@ def count_slot(tx: Tx, agent: Agent, change: int) -> None:
 
 def attach(tx: Tx, agent: Agent, provider: Provider) -> Agent:
     """From now on the agent's frames go to this provider's socket, starting with what it has missed."""
-    agent = tx.update(agent, provider=provider.name, connection_id=provider.connection_id, disconnected=False)
+    agent = tx.update(
+        agent, provider=provider.name, connection_id=provider.connection_id, disconnected=False, deregistered=False
+    )
     if agent.status == "offline":
         agent = presence.set_status(tx, agent, "active")
     if agent.connection_id is not None:
@@ -60,7 +62,9 @@ def detach(tx: Tx, agent: Agent) -> Agent:
 def unbind(tx: Tx, agent: Agent, reason: str) -> None:
     """The agent has left its node. It keeps its name and mailbox, on its direct node."""
     announce_exit(tx, detach(tx, agent), reason)
-    move(tx, agent, roster.direct_node(tx, agent.id, agent.name), None)
+    tx.update(
+        move(tx, agent, roster.direct_node(tx, agent.id, agent.name), None), deregistered=reason == "deregistered"
+    )
 
 
 def announce_exit(tx: Tx, agent: Agent, reason: str) -> None:

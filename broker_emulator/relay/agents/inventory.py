@@ -75,6 +75,7 @@ def sync(tx: Tx, link: Link, frame: InventorySync) -> Json:
         raise refusals[0]
     counts = {"rebound_agents": len(accepted), "rejected_agents": len(refusals)}
 
+    tx.update(provider, inventory_due=False)
     for agent, entry in accepted:
         agent = hosting.move(tx, agent, node, provider.name)
         hosting.attach(tx, tx.update(agent, session_ref=entry.session_ref or agent.session_ref), provider)

@@ -37,22 +37,23 @@ def register(tx: Tx, link: Link, frame: NodeRegister) -> Json:
     node = _own_node(tx, link, frame.node_id, frame.name)
     identity = frame.provider or ProviderIdentity(name=DEFAULT_PROVIDER, instance_id=link.connection_id)
     capabilities = _as_sent(frame.capabilities)
+    has_cursor = any(capability["name"] == CURSOR for capability in capabilities)
     provider = tx.update(
         _bind(tx, link, identity),
         online=True,
         seen_at=tx.now,
         handlers_live=bool(capabilities),
         capabilities=capabilities,
-        has_cursor=any(capability["name"] == CURSOR for capability in capabilities),
+        has_cursor=has_cursor,
+        inventory_due=has_cursor,
         max_agents=frame.max_agents,
         tags=_sent_tags(frame),
     )
     catalogue.offer(tx, provider)
     details = {"name": frame.name, "version": frame.version, "machine_id": frame.machine_id or node.machine_id}
     node = providers.mark_online(tx, providers.summarize(tx, node), tags=_tags(tx, node, provider), **details)
-    for agent in tx.all(Agent, node_id=node.id):
-        if agent.provider in (None, provider.name) and not provider.has_cursor:
-            hosting.attach(tx, agent, provider)
+    if not has_cursor:
+        _attach_agents(tx, provider)
     recovery.welcome_back(tx, provider)
     link.provider_name = provider.name
     return roster.view(tx, node) | {
@@ -63,6 +64,12 @@ def register(tx: Tx, link: Link, frame: NodeRegister) -> Json:
             for capability in capabilities
         ],
     }
+
+
+def _attach_agents(tx: Tx, provider: Provider) -> None:
+    for agent in tx.all(Agent, node_id=provider.node_id):
+        if agent.provider in (None, provider.name) and agent.connection_id != provider.connection_id:
+            hosting.attach(tx, agent, provider)
 
 
 def _bind(tx: Tx, link: Link, identity: ProviderIdentity) -> Provider:
@@ -104,12 +111,17 @@ def _speaker(tx: Tx, link: Link, claimed: ProviderIdentity | None) -> Provider |
     return link.provider(tx) or tx.find(Provider, node_id=link.node_id, name=name, connection_id=None)
 
 
+def _only_hosts_agents(provider: Provider) -> bool:
+    """Such a provider has no handlers. Older official brokers say that as `handlers_live: false`, and take spawns."""
+    return provider.has_cursor and all(roster.kind_of(capability) == "capacity" for capability in provider.capabilities)
+
+
 def heartbeat(tx: Tx, link: Link, frame: NodeHeartbeat) -> Json:
     node = _own_node(tx, link, frame.node_id, frame.name)
     before = _speaker(tx, link, frame.provider)
     if before is None:
         return {}
-    report = {"handlers_live": frame.handlers_live, "active_agents": frame.active_agents}
+    report = {"handlers_live": frame.handlers_live or _only_hosts_agents(before), "active_agents": frame.active_agents}
     provider = tx.update(
         before, online=True, seen_at=tx.now, load=frame.load if frame.load_reported else None, **report
     )
@@ -124,6 +136,11 @@ def heartbeat(tx: Tx, link: Link, frame: NodeHeartbeat) -> Json:
             node = providers.summarize(tx, node)
     providers.mark_online(tx, node, name=frame.name or node.name, version=frame.version or node.version)
 
+    if before.inventory_due:
+        # Older official brokers send no inventory. One that still counts agents has only reconnected.
+        tx.update(provider, inventory_due=False)
+        if frame.active_agents:
+            _attach_agents(tx, provider)
     if not before.online:
         for agent in tx.all(Agent, node_id=node.id, connection_id=link.connection_id):
             presence.set_status(tx, agent, "active")

@@ -49,6 +49,8 @@ class Provider(Table, table=True):
     max_agents: int = Field(default=0, sa_type=BigInteger)
     has_cursor: bool = False
     """It keeps its own delivery cursors, so it must name an agent on each connection before frames flow."""
+    inventory_due: bool = False
+    """It keeps cursors, and has sent neither an inventory nor a heartbeat since it registered."""
     tags: list[str] = document([])
     capabilities: list[Json] = document([])
 

@@ -35,6 +35,8 @@ class Agent(Table, table=True):
     session_ref: str | None = None
     origin_node_id: str | None = None
     spawn_id: str | None = None
+    deregistered: bool = False
+    """Its last host reported it gone, and it has not been reachable anywhere since."""
 
     last_seq: int = 0
     ack_seq: int = 0
