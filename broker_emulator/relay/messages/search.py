@@ -1,6 +1,7 @@
 """Full-text search, on SQLite's FTS5."""
 
 import re
+from operator import itemgetter
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -17,7 +18,7 @@ from relay_sdk.wire.codec import Json, dumps
 
 routes = Routes()
 
-RANKED_MATCHES = 500
+RANKED_MATCHES = 300
 """Only this many matches, the newest, are ranked. Scoring every use of a common word would hold up the server."""
 
 _LARGEST_ROWID = 2**63 - 1
@@ -26,21 +27,19 @@ _LARGEST_ROWID = 2**63 - 1
 _MATCHES = Query[Any](
     sa.text(
         """
-        SELECT id, score FROM (
-            SELECT message.id AS id, bm25(message_search, 1, 0) AS score
-            FROM message_search CROSS JOIN message
-            WHERE message_search MATCH :match AND message_search.rowid > :after AND message_search.rowid < :before
-                AND message.workspace_id = :workspace_id AND message.id = CAST(message_search.rowid AS TEXT)
-                AND +message.channel_id IN (SELECT value FROM json_each(:channel_ids))
-                AND (:agent_ids = '[]' OR +message.agent_id IN (SELECT value FROM json_each(:agent_ids)))
-                AND message.created_at > :created_after
-            ORDER BY message_search.rowid DESC LIMIT :ranked
-        ) ORDER BY score, id DESC LIMIT :limit
+        SELECT message.id, substr(message.text, 1, 2000)
+        FROM message_search CROSS JOIN message
+        WHERE message_search MATCH :match AND message_search.rowid > :after AND message_search.rowid < :before
+            AND message.workspace_id = :workspace_id AND message.id = CAST(message_search.rowid AS TEXT)
+            AND +message.channel_id IN (SELECT value FROM json_each(:channel_ids))
+            AND (:agent_ids = '[]' OR +message.agent_id IN (SELECT value FROM json_each(:agent_ids)))
+            AND message.created_at > :created_after
+        ORDER BY message_search.rowid DESC LIMIT :ranked
         """
     )
     .bindparams(*(sa.bindparam(name) for name in ("match", "after", "before", "workspace_id", "channel_ids")))
-    .bindparams(*(sa.bindparam(name) for name in ("agent_ids", "created_after", "ranked", "limit")))
-    .columns(sa.column("id"), sa.column("score"))
+    .bindparams(*(sa.bindparam(name) for name in ("agent_ids", "created_after", "ranked")))
+    .columns(sa.column("id"), sa.column("opening"))
 )
 
 
@@ -51,11 +50,25 @@ class Search(access.Page):
     limit: Annotated[Limit, capped(100)] = 20
 
 
-def _match_expression(text: str) -> str:
-    """Every word must match, and quotes make a phrase. Each term is quoted, so that none is FTS5 syntax."""
+def _terms(text: str) -> list[str]:
+    """Every word must match, and quotes make a phrase. No term holds FTS5 or regex syntax."""
     parts = re.sub(r'[^a-z0-9"]', " ", text.lower()).split('"')
     terms = [term for at, part in enumerate(parts) for term in ([part.strip()] if at % 2 else part.split())]
-    return " ".join(f'"{term}"' for term in dict.fromkeys(terms) if term)
+    return [term for term in dict.fromkeys(terms) if term]
+
+
+def _ranked(terms: list[str], matches: list[tuple[str, str]]) -> list[tuple[float, str]]:
+    """Scores and ids, best (lowest) first: BM25 on each message's opening, with all terms weighing the same.
+
+    FTS5's own bm25() reads each term's whole list of messages to weigh it, those of other workspaces included.
+    """
+    uses = re.compile(rf"\b(?:{'|'.join(terms)})\b").findall
+    usual_length = sum(len(opening) for _, opening in matches) / max(len(matches), 1)
+    scores = []
+    for id, opening in matches:
+        count = len(uses(opening.lower())) or 1
+        scores.append((-2.2 * count / (count + 0.3 + 0.9 * len(opening) / usual_length), id))
+    return sorted(scores, key=itemgetter(0))
 
 
 def _readable_channels(tx: Tx, caller: Caller, name: str | None) -> dict[str, Channel]:
@@ -71,7 +84,7 @@ def _readable_channels(tx: Tx, caller: Caller, name: str | None) -> dict[str, Ch
 
 @routes.get("/v1/search", who="WAO", scope="search")
 def search(tx: Tx, query: Search, caller: Caller) -> list[Json]:
-    match = _match_expression(query.q)
+    terms = _terms(query.q)
     channels = _readable_channels(tx, caller, query.channel)
     agent_ids = caller.observer.filters.get("agent_ids", []) if caller.observer else []
     if query.sender is not None:
@@ -79,11 +92,11 @@ def search(tx: Tx, query: Search, caller: Caller) -> list[Json]:
         if sender is None or (agent_ids and sender.id not in agent_ids):
             return []
         agent_ids = [sender.id]
-    if not match or not channels:
+    if not terms or not channels:
         return []
     ids = [*(channels if query.channel else []), *(agent_ids if query.sender else [])] or [tx.workspace_id]
-    hits = []
-    for id, score in tx.run(
+    match = " ".join(f'"{term}"' for term in terms)
+    matches = tx.run(
         _MATCHES,
         match=f"text:({match}) AND ids:({' '.join(ids)})",
         after=min(int(query.after), _LARGEST_ROWID),
@@ -92,8 +105,9 @@ def search(tx: Tx, query: Search, caller: Caller) -> list[Json]:
         agent_ids=dumps(agent_ids).decode(),
         created_after=created_after(caller.observer) if caller.observer else 0,
         ranked=RANKED_MATCHES,
-        limit=query.limit,
-    ):
+    )
+    hits = []
+    for score, id in _ranked(terms, matches)[: query.limit]:
         message = tx.get(Message, id=id)
         channel = channels[message.channel_id]
         where = {"channel_name": channel.name, "conversation_id": channel.name if channel.dm_type else None}
