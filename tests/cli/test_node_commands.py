@@ -156,7 +156,8 @@ def test_the_log_flags(shell, config, relay_workspace):
 @pytest.mark.parametrize("way", ["node up", "--reload", "serve_node"])
 def test_sigterm_drains_a_blocking_handler_while_heartbeats_go_on(shell, config, relay_workspace, way):
     if way == "serve_node":
-        start = "import asyncio, relay_sdk.fleet as f\nasyncio.run(f.serve_node(node, options=f.ServeOptions(heartbeat_seconds=0.3)))"
+        serve = "f.serve_node(node, options=f.ServeOptions(heartbeat_seconds=0.3))"
+        start = f"import asyncio, relay_sdk.fleet as f\nasyncio.run({serve})"
         config.write_text(f"{CONFIG}\n{start}", encoding="utf-8")
         node = shell.start(sys.executable, config)
         eventually(relay_workspace.triggers)

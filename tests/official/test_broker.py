@@ -13,7 +13,7 @@ from broker_emulator.testing import Emulator
 from broker_emulator.testing.control import Control, Journal, describe
 from broker_emulator.testing.variables import client_variables
 from relay_sdk.fleet import Connection, Workspace, define_node, start_serve_node
-from support import ROOT, eventually, need, subset
+from support import ROOT, eventually, need, pages, subset
 from support.api import Api
 
 pytestmark = pytest.mark.official
@@ -202,6 +202,16 @@ async def test_our_node_attaches_beside_it(lab, tmp_path):
         assert (await workspace.invoke("who")).output == "node1"
         assert lab.spawn("w1")["status"] == "completed"
     assert lab.wait_for_node()["handlers_live"]
+
+
+def test_the_commands_in_the_docs_start_it(lab):
+    shell = lab.shell
+    shell.env = {name: value for name, value in shell.env.items() if name not in client_variables("", "")}
+    shell.env["PATH"] += f":{Path(lab.binary).parent}"
+    shell.serve()
+    (script,) = pages.blocks("docs/official-clients.md", "sh")
+    shell.start("sh", "-ec", script.replace("agent-relay-broker", "exec agent-relay-broker"))
+    eventually(lambda: shell.json("agent-relay", "fleet", "nodes", "--name", "node1")["nodes"])
 
 
 def test_its_python_driver_spawns_messages_and_releases(lab):

@@ -2,13 +2,14 @@
 
 import asyncio
 import inspect
+import sys
 from contextlib import asynccontextmanager
 
 import pytest
 
 import relay_sdk
 from relay_sdk.fleet import Workspace, define_node, on_message
-from support import eventually, need, subset
+from support import eventually, need, pages, subset
 
 pytestmark = pytest.mark.official
 
@@ -33,6 +34,13 @@ def test_the_official_client_works_beside_our_fixtures(relay_workspace):
             me.send("#general", "ship it")
         assert "builder" in [node.name for node in relay.nodes.list()]
     assert relay_workspace.wait_for_invocation("run").output == "Coder"
+
+
+def test_the_example_in_the_docs_runs(relay_workspace, shell):
+    shell.env |= relay_workspace.env
+    (example,) = pages.write_python_examples("docs/official-clients.md", shell.project)
+    shell.run(sys.executable, example)
+    assert [message.text for message in relay_workspace.messages("#general")] == ["Hello from Python"]
 
 
 class Recorded:

@@ -28,14 +28,14 @@ class Program:
     def stderr(self):
         return self._err.read_text()
 
-    def prints(self, pattern, count=1):
+    def prints(self, pattern, count=1, timeout=20):
         def matches():
             ended = self.process.poll() is not None
             found = re.findall(pattern, self.stdout + self.stderr)
             assert len(found) >= count or not ended, f"it ended without {pattern!r}:\n{self.stdout}{self.stderr}"
             return found[count - 1 :]
 
-        return eventually(matches)[0]
+        return eventually(matches, timeout)[0]
 
     def end(self, signal):
         self.process.send_signal(signal)
