@@ -83,3 +83,14 @@ OURS = $(@D)/bin/$(PIP) -c .clients/constraints.txt .clients/wheel/*.whl pytest 
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/$(PIP) -c constraints.txt agent-relay-sdk==$* aiohttp
 	@touch $@
+
+# The real coding agents, each from its maker's wheel. fast-agent needs Python 3.12, and another agent-client-protocol.
+.clients/harnesses/.made:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/$(PIP) --no-deps openai-codex-cli-bin==0.173.0 claude-agent-sdk==0.2.205
+	@touch $@
+
+.clients/fast-agent/.made:
+	$(PYTHON_3_12) -m venv --clear $(@D)
+	$(@D)/bin/$(PIP) fast-agent-mcp==0.10.48
+	@touch $@

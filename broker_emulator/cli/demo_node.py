@@ -4,7 +4,7 @@ import re
 
 from pydantic import BaseModel
 
-from relay_sdk.fleet import Context, action, define_node, on_message
+from relay_sdk.fleet import Context, action, define_node, on_message, spawn
 
 
 class RunTest(BaseModel):
@@ -21,6 +21,6 @@ async def run_test(input: RunTest, ctx: Context) -> dict[str, object]:
 
 node = define_node(
     name="demo-builder",
-    capabilities={"run:test": run_test},
+    capabilities={"run:test": run_test, "spawn:scripted": spawn("scripted", permission="read_only")},
     triggers=[on_message("run:test", channel="#deploys", match=re.compile(r"[Ss]hip (?P<suite>\w+)"))],
 )

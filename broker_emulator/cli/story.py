@@ -1,4 +1,4 @@
-"""`broker-emulator demo`: a message fires a trigger, and a node answers. All that it shows is read from the broker."""
+"""`broker-emulator demo`: a trigger fires, a node answers and spawns an agent. All of it is read from the broker."""
 
 import asyncio
 import json
@@ -7,10 +7,11 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import uvloop
 
@@ -26,7 +27,8 @@ from relay_sdk.fleet import Connection, FleetError, Invocation, Workspace, start
 from relay_sdk.fleet.connection import DEFAULT_URL
 from relay_sdk.fleet.discovery import Discovery
 from relay_sdk.fleet.home import default_home
-from relay_sdk.wire.codec import Json
+
+T = TypeVar("T")
 
 _PATIENCE_SECONDS = 20
 
@@ -60,6 +62,7 @@ async def _demo(check: bool, port: int | None) -> None:
         await stack.enter_async_context(start_serve_node(node, connection, log=log, warn=note))
         async with Workspace(connection) as workspace:
             await _play(emulator, workspace)
+            await _spawn(workspace)
         if check:
             print("\nThe demo's story checks out.")
             return
@@ -78,7 +81,7 @@ async def _play(emulator: Discovery, workspace: Workspace) -> None:
 
     with closing(Control(emulator.url, emulator.admin_token)) as control:
         read = partial(Journal(control, emulator.workspace_id).entries, kind="trigger", message_id=message.id)
-        decision = await _first(read)
+        decision = await _first(lambda: asyncio.to_thread(read), "the message was never matched against the trigger")
     _expect("the trigger's decision", decision["note"], "Fired")
     _step("Fired", f"{decision['trigger_id']} started {decision['invocation_id']}")
 
@@ -91,12 +94,20 @@ async def _play(emulator: Discovery, workspace: Workspace) -> None:
     _expect("the last message's author", reply.agent_name, node.name)
 
 
-async def _first(read: Callable[[], list[Json]]) -> Json:
+async def _spawn(workspace: Workspace) -> None:
+    worker = await workspace.spawn("scripted", name="echo", task="hello", timeout=_PATIENCE_SECONDS)
+    _step("Spawned", f"{worker.name}, a scripted agent with no model behind it, is ready on {worker.node}")
+    answer = await _first(lambda: workspace.messages("#general"), "the scripted agent never answered")
+    _step("Answer", f'{answer.agent_name} posted "{answer.text}" to #general')
+    _expect("the scripted agent's answer", (answer.agent_name, answer.text), ("echo", "echo: hello"))
+
+
+async def _first(read: Callable[[], Awaitable[list[T]]], problem: str) -> T:
     for _ in range(_PATIENCE_SECONDS * 50):
-        if entries := await asyncio.to_thread(read):
+        if entries := await read():
             return entries[0]
         await asyncio.sleep(0.02)
-    raise FleetError("The demo went wrong: the message was never matched against the trigger")
+    raise FleetError(f"The demo went wrong: {problem}")
 
 
 def _expect(what: str, found: object, wanted: object) -> None:
@@ -124,6 +135,8 @@ def _suggest(url: str) -> None:
         f"{relay} fleet nodes",
         f'{relay} fleet post deploys "ship e2e"',
         f"""{relay} fleet invoke run:test '{{"suite": "smoke"}}'""",
+        f'{relay} fleet post @echo "are you there?"',
+        f"{relay} fleet messages @echo",
         f"{emulator} journal --kind trigger",
     ]
     print(

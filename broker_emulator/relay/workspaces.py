@@ -16,6 +16,7 @@ from broker_emulator.core.tx import Tx
 from broker_emulator.relay.api import Answer, Body, Name, Routes
 from broker_emulator.relay.channels import membership
 from relay_sdk.wire.codec import Json
+from relay_sdk.wire.names import GENERAL
 
 routes = Routes()
 
@@ -37,7 +38,7 @@ class ChangeWorkspace(Body):
 def found(tx: Tx, name: str, **values: object) -> str:
     """Make a workspace with its `general` channel, and enter it. Returns its key."""
     workspaces.create(tx, name, **values)
-    membership.create(tx, membership.GENERAL, topic="General discussion")
+    membership.create(tx, GENERAL, topic="General discussion")
     return tokens.issue(tx, Kind.WORKSPACE, tx.workspace_id)
 
 

@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 from broker_emulator.testing.background import BackgroundLoop
 from broker_emulator.testing.control import Clock, Control, Journal, describe
 from broker_emulator.testing.variables import client_variables
 from relay_sdk.fleet import (
+    Agent,
     BrokerError,
     Connection,
     Invocation,
@@ -21,9 +22,11 @@ from relay_sdk.fleet import (
     RunningNode,
     ServeOptions,
     Trigger,
+    Worker,
     Workspace,
     start_serve_node,
 )
+from relay_sdk.fleet.spawning.placing import Spawn
 from relay_sdk.fleet.workspace import Input
 
 T = TypeVar("T")
@@ -62,8 +65,8 @@ class RelayWorkspace:
         self.connection = Connection(self.url, api_key, home=home)
         """For `Workspace` and `start_serve_node`. Its state is kept in a temporary folder."""
         self.env = client_variables(self.url, api_key) | {"RELAYLAB_HOME": str(home)}
-        """For child processes. It also blanks a node identity that they would otherwise inherit."""
-        self.env |= {"RELAY_NODE_TOKEN": "", "RELAY_NODE_ID": ""}
+        """For child processes. It also blanks an identity that they would otherwise inherit."""
+        self.env |= {"RELAY_NODE_TOKEN": "", "RELAY_NODE_ID": "", "RELAY_AGENT_TOKEN": ""}
         self.clock = Clock(control, id)
         self.journal = Journal(control, id)
         self.closed = False
@@ -105,8 +108,10 @@ class RelayWorkspace:
         return self._served[-1]
 
     def post(self, channel: str, text: str, *, data: dict[str, Any] | None = None) -> Message:
-        """Post as a person would. The channel is made if there is none."""
-        return self._loop.run(self._client.post(channel, text, data=data, create=True))
+        """Post as a person would. The channel is made if there is none; `@name` sends a DM."""
+        message = self._loop.run(self._client.post(channel, text, data=data, create=True))
+        self._returned.add(message.id)
+        return message
 
     def invoke(
         self, action: str, input: Input = None, *, node: str | None = None, timeout: float = TIMEOUT, wait: bool = True
@@ -122,6 +127,34 @@ class RelayWorkspace:
         if wait:
             self._returned.add(invocation.invocation_id)
         return invocation
+
+    def spawn(self, harness: str | None = None, *, name: str, **options: Unpack[Spawn]) -> Worker:
+        """Start a worker, and return once it is ready. Raises SpawnFailed or SpawnUnconfirmed."""
+        return self._loop.run(self._client.spawn(harness, name=name, **options))
+
+    def subscribe(self, worker: Worker, channel: str) -> None:
+        self._loop.run(self._client.subscribe(worker, channel))
+
+    def release(self, worker: Worker | str, *, delete_agent: bool = False) -> None:
+        self._loop.run(self._client.release(worker, delete_agent=delete_agent))
+
+    def wait_for_message(self, channel: str, *, sender: str | None = None, timeout: float = TIMEOUT) -> Message:
+        """The oldest of the latest 100 messages that this or `post` has not returned yet. `@name` is a DM."""
+        __tracebackhide__ = True
+
+        def arrived() -> Message | None:
+            try:
+                fresh = (each for each in self.messages(channel) if each.id not in self._returned)
+            except BrokerError as error:
+                if error.code != "channel_not_found":
+                    raise
+                return None
+            return next((each for each in fresh if sender in (None, each.agent_name)), None)
+
+        what = f"a message from {sender} in {channel}" if sender else f"a message in {channel}"
+        message = self.wait_until(arrived, what, timeout=timeout)
+        self._returned.add(message.id)
+        return message
 
     def wait_for_invocation(self, action: str | None = None, *, timeout: float = TIMEOUT) -> Invocation:
         """The oldest finished invocation, completed or failed, that this or `invoke` has not returned yet."""
@@ -159,6 +192,9 @@ class RelayWorkspace:
 
     def nodes(self) -> list[Node]:
         return self._loop.run(self._client.nodes())
+
+    def agents(self) -> list[Agent]:
+        return self._loop.run(self._client.agents())
 
     def triggers(self) -> list[Trigger]:
         return self._loop.run(self._client.triggers())

@@ -32,6 +32,7 @@ class Exit(IntEnum):
     NOT_RUNNING = 3
     """The broker cannot be reached, or the node is not running or not healthy."""
     TIMED_OUT = 4
+    """The outcome is not known yet."""
     INTERRUPTED = 130
 
 
@@ -78,7 +79,7 @@ def exit_code_of(error: Exception) -> Exit:
         return Exit.USAGE
     if isinstance(error, errors.BrokerUnreachable):
         return Exit.NOT_RUNNING
-    if isinstance(error, errors.InvocationTimeout):
+    if isinstance(error, errors.InvocationTimeout | errors.SpawnUnconfirmed):
         return Exit.TIMED_OUT
     if isinstance(error, errors.FleetError):
         return Exit.FAILED

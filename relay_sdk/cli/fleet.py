@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from relay_sdk.cli.console import AsJson, Exit, Key, Url, command_group, fail, note, print_json, print_table
+from relay_sdk.cli.console import AsJson, Exit, Key, Url, command_group, fail, note, print_json, print_table, printable
 
 if TYPE_CHECKING:
     from relay_sdk.fleet import Node, Workspace
@@ -161,14 +161,16 @@ def invoke(
 
 @app.command()
 def post(
-    channel: Annotated[str, typer.Argument(help="With or without its #, which a shell needs quoted.")],
+    channel: Annotated[
+        str, typer.Argument(help="With or without its #, which a shell needs quoted. @NAME sends a DM.")
+    ],
     text: str,
     create: Annotated[bool, typer.Option("--create", help="Make the channel if there is none.")] = False,
     as_json: AsJson = False,
     url: Url = None,
     key: Key = None,
 ) -> None:
-    """Post a message to a channel."""
+    """Post a message."""
     from relay_sdk.fleet import BrokerError
 
     try:
@@ -180,7 +182,25 @@ def post(
     if as_json:
         print_json(message.model_dump())
     else:
-        print(f"Posted {message.id} to #{message.channel_name}")
+        print(f"Posted {message.id} to {f'#{message.channel_name}' if message.channel_name else channel}")
+
+
+@app.command()
+def messages(
+    channel: Annotated[str, typer.Argument(help="A channel, or @NAME for your DM with that agent.")],
+    limit: Annotated[int, typer.Option(min=1, max=100)] = 20,
+    as_json: AsJson = False,
+    url: Url = None,
+    key: Key = None,
+) -> None:
+    """Show the latest messages, oldest first."""
+    found = with_workspace(url, key, lambda workspace: workspace.messages(channel, limit=limit))
+    if as_json:
+        print_json({"messages": [message.model_dump() for message in found]})
+    elif found:
+        print(printable("\n".join(f"{each.agent_name}: {each.text}".replace("\n", "\n    ") for each in found)))
+    else:
+        note("No messages yet.")
 
 
 @app.command()

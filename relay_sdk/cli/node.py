@@ -157,3 +157,36 @@ def check(config_file: Config = None, as_json: AsJson = False) -> None:
         )
     for warning in node.warnings:
         note(f"warning: {warning}")
+
+
+@app.command()
+def harnesses(
+    everything: Annotated[bool, typer.Option("--all", help="Also those that are not installed.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the coding agents that a node on this machine could spawn."""
+    import asyncio
+    from dataclasses import asdict
+
+    from relay_sdk.harness import HARNESSES
+    from relay_sdk.harness.probes import Probe, probe
+
+    async def probe_all() -> list[Probe]:
+        return await asyncio.gather(*map(probe, HARNESSES.values()))
+
+    rows = [
+        {"name": name, "title": harness.title, **asdict(found)}
+        for (name, harness), found in zip(HARNESSES.items(), asyncio.run(probe_all()), strict=True)
+        if everything or found.available
+    ]
+    if as_json:
+        print_json({"harnesses": rows})
+        return
+    words = {True: "yes", False: "no", None: "unknown"}
+    print_table(
+        ["NAME", "TITLE", "VERSION", "SIGNED IN", "PROBLEM"],
+        (
+            [r["name"], r["title"], r["version"], words[r["signed_in"]] if r["available"] else None, r["problem"]]
+            for r in rows
+        ),
+    )

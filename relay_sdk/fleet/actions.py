@@ -10,7 +10,8 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 from pydantic import PydanticUserError, TypeAdapter
 
 from relay_sdk.fleet.context import Context
-from relay_sdk.fleet.errors import DefinitionError
+from relay_sdk.fleet.errors import DefinitionError, require_positive
+from relay_sdk.harness import Harness
 from relay_sdk.wire.codec import Json, encode, loads
 
 P = ParamSpec("P")
@@ -31,13 +32,11 @@ class ActionOptions(TypedDict, total=False):
     metadata: Json | None
 
 
-def require_positive(name: str, value: object, kind: type | tuple[type, ...] = int) -> None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, kind) or not value > 0):  # type: ignore[operator]
-        raise DefinitionError(f"{name} must be a {'whole ' if kind is int else ''}number above 0, not {value!r}")
-
-
 class Action(Generic[P, R]):
     """A handler and what is known of it. Calling it calls the handler."""
+
+    harnesses: tuple[Harness, ...] | None = None
+    """Set for an action that spawns workers, to those of their harnesses that are known beforehand."""
 
     def __init__(self, handler: Callable[P, R], **options: Unpack[ActionOptions]) -> None:
         if not callable(handler):

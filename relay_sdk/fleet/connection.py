@@ -21,6 +21,7 @@ class Settings:
     api_key: str | None = field(repr=False)
     node_token: str | None = field(repr=False)
     node_id: str | None
+    agent_token: str | None = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,22 @@ class Connection:
     node_id: str | None = None
     home: Path | str | None = None
     """Where state is kept. The default is `RELAYLAB_HOME`, or the user's data folder."""
+    agent_token: str | None = field(default=None, repr=False)
+    """`Workspace` acts as this agent. With it, the local emulator's key is not looked for."""
 
     def resolve(self) -> Settings:
         ambient_url = _variable("RELAY_BASE_URL")
         url = _checked_url(self.url or ambient_url or DEFAULT_URL)
         home = Path(self.home) if self.home else default_home()
-        settings = Settings(url, home, self.api_key, self.node_token, self.node_id)
+        settings = Settings(url, home, self.api_key, self.node_token, self.node_id, self.agent_token)
         same_server = discovery.canonical((ambient_url or url).rstrip("/")) == discovery.canonical(url)
-        if not (self.api_key or self.node_token) and (same_server or not self.url):
-            node_id = self.node_id or _variable("RELAY_NODE_ID")
-            settings = Settings(url, home, _variable("RELAY_WORKSPACE_KEY"), _variable("RELAY_NODE_TOKEN"), node_id)
-        if settings.api_key is None and (emulator := discovery.find(home, url)):
+        if not (self.api_key or self.node_token or self.agent_token) and (same_server or not self.url):
+            key, token, agent = map(_variable, ("RELAY_WORKSPACE_KEY", "RELAY_NODE_TOKEN", "RELAY_AGENT_TOKEN"))
+            settings = Settings(url, home, key, token, self.node_id or _variable("RELAY_NODE_ID"), agent)
+        if not (settings.api_key or settings.agent_token) and (emulator := discovery.find(home, url)):
             settings = replace(settings, api_key=emulator.api_key)
-        for name, token in (("workspace key", settings.api_key), ("node token", settings.node_token)):
+        tokens = {"workspace key": settings.api_key, "node token": settings.node_token}
+        for name, token in (tokens | {"agent token": settings.agent_token}).items():
             if token is not None and not (token.isascii() and token.isprintable() and " " not in token):
                 raise ConfigurationError(f"The {name} holds white space or other characters that no token has")
         return settings

@@ -6,11 +6,17 @@ from collections.abc import Awaitable, Coroutine, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar, Unpack
 
 from relay_sdk.fleet.errors import ActionError
+from relay_sdk.fleet.spawning.plan import Plan
+from relay_sdk.fleet.spawning.recipe import Recipe, SpawnOptions
+from relay_sdk.fleet.spawning.request import AgentRequest
+from relay_sdk.harness import Harness
 from relay_sdk.wire.codec import Json
-from relay_sdk.wire.objects import Message
+from relay_sdk.wire.objects import Message, UnverifiedSpawn, Worker
+
+T = TypeVar("T")
 
 _invocation_id: ContextVar[str | None] = ContextVar("invocation_id", default=None)
 
@@ -32,6 +38,7 @@ class Host(Protocol):
     def repo_paths(self) -> Mapping[str, str]: ...
     def post(self, channel: str, body: Json) -> Coroutine[Any, Any, Message]: ...
     def report_progress(self, context: "Context", text: str) -> None: ...
+    def spawn(self, plan: Plan, parent_id: str) -> Coroutine[Any, Any, Worker | UnverifiedSpawn]: ...
 
 
 def with_loop_guard(data: Json | None, invocation_id: str | None = None) -> Json:
@@ -60,6 +67,10 @@ class Context:
     @property
     def node(self) -> NodeInfo:
         return self._host.info
+
+    @property
+    def repo_paths(self) -> Mapping[str, str]:
+        return self._host.repo_paths
 
     def repo_path(self, key: str) -> Path:
         """The checkout that `repo_paths` gives for `owner/name`."""
@@ -91,8 +102,33 @@ class Context:
         posting = self._host.post(
             to.removeprefix("#"), {key: value for key, value in body.items() if value is not None}
         )
+        return self._from_any_thread(posting)
+
+    def spawn_agent(
+        self,
+        harness: str | Harness,
+        *,
+        name: str,
+        task: str | None = None,
+        repo: str | None = None,
+        reply_to: str | None = None,
+        metadata: Json | None = None,
+        **options: Unpack[SpawnOptions],
+    ) -> Awaitable[Worker | UnverifiedSpawn]:
+        """Start a worker on this node, and give it once it is ready. The options are those of `spawn`.
+
+        Await it in an async handler. In a sync one, it returns a finished future: take its `.result()`.
+        Raises SpawnFailed, and SpawnUnconfirmed if it is not known whether the worker came up.
+        """
+        request = AgentRequest(name=name, task=task, repo=repo, reply_to=reply_to, metadata=metadata or {})
+        return self.spawn_planned(Recipe(harness, options).plan(request, self._host.repo_paths))
+
+    def spawn_planned(self, plan: Plan) -> Awaitable[Worker | UnverifiedSpawn]:
+        return self._from_any_thread(self._host.spawn(plan, self.invocation_id))
+
+    def _from_any_thread(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
         if threading.get_ident() == self._loop_thread:
-            return posting
-        posted: asyncio.Future[Message] = asyncio.Future(loop=self._loop)
-        posted.set_result(asyncio.run_coroutine_threadsafe(posting, self._loop).result())
-        return posted
+            return work
+        done: asyncio.Future[T] = asyncio.Future(loop=self._loop)
+        done.set_result(asyncio.run_coroutine_threadsafe(work, self._loop).result())
+        return done

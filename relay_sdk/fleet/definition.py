@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from relay_sdk.fleet.actions import Action, require_positive
-from relay_sdk.fleet.errors import DefinitionError
+from relay_sdk.fleet.actions import Action
+from relay_sdk.fleet.errors import DefinitionError, require_positive
 from relay_sdk.fleet.triggers import INPUT_REMEDY, DeclaredTrigger, MessageTrigger, declare
 from relay_sdk.wire.names import REPO_TAG, is_repo_key
 

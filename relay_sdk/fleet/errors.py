@@ -8,6 +8,8 @@ FleetError
 ├── InvocationFailed     the action ran, or was placed, and failed
 ├── InvocationTimeout    the action has not finished yet
 └── ActionError          raised by a handler, to fail with a code of its own
+    ├── SpawnFailed      no worker is running
+    └── SpawnUnconfirmed a worker may be running
 """
 
 import re
@@ -65,8 +67,33 @@ class ActionError(FleetError):
         self.code = code
 
 
+class SpawnFailed(ActionError):
+    """`cause` is one word, such as `runtime_missing` or `node_full`."""
+
+    def __init__(self, cause: str, detail: str, invocation_id: str | None = None) -> None:
+        super().__init__(": ".join(filter(None, [invocation_id, cause, detail])), code="spawn_failed")
+        self.cause = cause
+        self.detail = detail
+        self.invocation_id = invocation_id
+
+
+class SpawnUnconfirmed(ActionError):
+    """Pass `invocation_id` to `Workspace.confirm_spawn` rather than spawning again."""
+
+    def __init__(self, invocation_id: str | None, detail: str, *, code: str = "spawn_confirmation_interrupted") -> None:
+        super().__init__(f"{invocation_id} {detail}" if invocation_id else detail, code=code)
+        self.detail = detail
+        self.invocation_id = invocation_id
+
+
+def require_positive(name: str, value: object, kind: type | tuple[type, ...] = int) -> None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, kind) or not value > 0):  # type: ignore[operator]
+        raise DefinitionError(f"{name} must be a {'whole ' if kind is int else ''}number above 0, not {value!r}")
+
+
 def is_passing(error: Exception) -> bool:
     """Whether the same request may succeed later. Anything else needs a person."""
     if isinstance(error, BrokerError):
-        return error.code == "node_control_failed" or (error.status or 0) in (408, 429, 500, 502, 503, 504)
+        passing = ("node_control_failed", "idempotency_in_progress")
+        return error.code in passing or (error.status or 0) in (408, 429, 500, 502, 503, 504)
     return isinstance(error, BrokerUnreachable)

@@ -31,6 +31,8 @@ class Link:
     def __init__(self, socket: ClientConnection, on_frame: Callable[[Json], None]) -> None:
         self._socket = socket
         self._on_frame = on_frame
+        self._pending: dict[str, asyncio.Future[Json | None]] = {}
+        self._closed = False
 
     @classmethod
     async def open(cls, url: str, token: str, *, ping_seconds: float, on_frame: Callable[[Json], None]) -> "Link":
@@ -56,6 +58,9 @@ class Link:
         return cls(socket, on_frame)
 
     async def close(self) -> None:
+        self._closed = True
+        while self._pending:
+            self._pending.popitem()[1].set_result(None)
         try:
             await self._socket.close()
         finally:
@@ -67,23 +72,33 @@ class Link:
             await self._socket.send(dumps({"v": 1, **frame}).decode())
 
     async def request(self, frame: Json) -> Any:
-        """Send a frame and read until its answer. For use before `read` has been started."""
-        frame_id = uuid.uuid4().hex
-        await self.send({"id": frame_id, **frame})
-        try:
-            async with asyncio.timeout(http.REQUEST_SECONDS):
-                # Hosted refuses a frame that it cannot parse under an id of its own, so any error is the answer.
-                while (answer := await self._receive()).get("id") != frame_id and answer.get("type") != "error":
-                    self._on_frame(answer)
-        except TimeoutError:
-            raise BrokerUnreachable(f"The broker did not answer {frame['type']}") from None
+        """Send a frame and wait for its answer, which `read` must be running to get."""
+        frame_id, answer = uuid.uuid4().hex, None
+        if not self._closed:
+            answered = self._pending[frame_id] = asyncio.get_running_loop().create_future()
+            try:
+                await self.send({"id": frame_id, **frame})
+                await asyncio.wait([answered], timeout=http.REQUEST_SECONDS)
+            finally:
+                self._pending.pop(frame_id, None)
+            answer = answered.result() if answered.done() else None
+        if answer is None:
+            raise BrokerUnreachable(f"The broker did not answer {frame['type']}")
         if answer.get("type") == "error":
             raise BrokerError(str(answer.get("code")), str(answer.get("message")))
-        return answer.get("data")
+        return answer.get("data") or {}
 
     async def read(self) -> None:
         while True:
-            self._on_frame(await self._receive())
+            frame = await self._receive()
+            frame_id = str(frame.get("id"))
+            if frame_id not in self._pending and frame.get("code") == "invalid_message":
+                # Hosted refuses a frame that it cannot parse under an id of its own.
+                frame_id = next(iter(self._pending), frame_id)
+            if answered := self._pending.pop(frame_id, None):
+                answered.set_result(frame)
+            else:
+                self._on_frame(frame)
 
     async def write(self, results: Results) -> None:
         with suppress(ConnectionClosed):

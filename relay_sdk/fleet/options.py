@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from relay_sdk.fleet.actions import require_positive
+from relay_sdk.fleet.errors import require_positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,11 +12,13 @@ class ServeOptions:
     heartbeat_seconds: float = 15
     """A link that leaves a ping unanswered for this long is dropped and made again."""
     grace_seconds: float = 30
-    """On stopping, running handlers have this long before they are reported as failed."""
+    """On stopping, running handlers, and workers in the middle of a turn, have this long to finish."""
     reconnect: bool = True
     max_reconnect_seconds: float = 10
     """The pause between attempts doubles from 0.1 s up to this."""
+    spawn_confirmation_seconds: float = 130
+    """A spawn whose worker is not ready by then is reported as unconfirmed, and goes on starting."""
 
     def __post_init__(self) -> None:
-        require_positive("heartbeat_seconds", self.heartbeat_seconds, (int, float))
-        require_positive("max_reconnect_seconds", self.max_reconnect_seconds, (int, float))
+        for name in ("heartbeat_seconds", "max_reconnect_seconds", "spawn_confirmation_seconds"):
+            require_positive(name, getattr(self, name), (int, float))

@@ -1,28 +1,32 @@
 """Keeps a node's provider registered: connects, registers, sends heartbeats, and does it all again after a drop."""
 
 import asyncio
+import itertools
 import random
 import time
 import uuid
+from contextlib import suppress
 
 from relay_sdk.fleet import enrollment
 from relay_sdk.fleet.connection import Connection
 from relay_sdk.fleet.context import Context, NodeInfo
 from relay_sdk.fleet.definition import NodeDefinition
 from relay_sdk.fleet.enrollment import Identity
-from relay_sdk.fleet.errors import BrokerError, FleetError, is_passing
+from relay_sdk.fleet.errors import BrokerError, BrokerUnreachable, FleetError, is_passing
 from relay_sdk.fleet.events import Events
-from relay_sdk.fleet.http import Broker, path
 from relay_sdk.fleet.link import Link
 from relay_sdk.fleet.options import ServeOptions
 from relay_sdk.fleet.runner import Runner
+from relay_sdk.fleet.spawning.plan import Plan
 from relay_sdk.fleet.trigger_sync import DECLARED, TriggerSync
+from relay_sdk.fleet.uplink import Uplink
+from relay_sdk.fleet.workers.host import WorkerHost
+from relay_sdk.fleet.workers.spawner import Spawner
 from relay_sdk.wire.codec import Json
-from relay_sdk.wire.names import RUNS_ONCE
-from relay_sdk.wire.objects import Message
+from relay_sdk.wire.names import CURSOR, RUNS_ONCE
+from relay_sdk.wire.objects import Message, UnverifiedSpawn, Worker
 from relay_sdk.wire.version import VERSION
 
-_POST_SECONDS = 30
 _REPEAT_WARNING_SECONDS = 60
 
 
@@ -32,10 +36,12 @@ class Provider:
     ) -> None:
         self.repo_paths = definition.repo_paths
         self.last_error: FleetError | None = None
-        self.link_changed = asyncio.Event()
-        self.broker = Broker(connection.resolve().url)
-        self.triggers = TriggerSync(definition, self.broker, events)
+        settings = connection.resolve()
+        self.uplink = Uplink(settings.url)
+        self.triggers = TriggerSync(definition, self.uplink.broker, events)
         self.runner = Runner(definition, self, events, self.triggers.find)
+        self.workers = WorkerHost(definition, self.uplink, self.runner.results, events, settings.home)
+        self.spawner = Spawner(self.workers, self.uplink, events, options, self._offer_capacity)
         self._definition = definition
         self._connection = connection
         self._options = options
@@ -43,13 +49,10 @@ class Provider:
         # One instance for the life of the process, so that it can take its name back from its own half-open socket.
         self._instance = {"name": definition.name, "instance_id": uuid.uuid4().hex}
         self._identity: Identity | None = None
-        self._link: Link | None = None
         self._registrations = 0
         self._reports_load = False
-
-    @property
-    def connected(self) -> bool:
-        return self._link is not None
+        self._hosts = any(action.harnesses is not None for action in definition.capabilities.values())
+        self._registering = asyncio.Lock()
 
     @property
     def info(self) -> NodeInfo:
@@ -61,26 +64,10 @@ class Provider:
         self._events.info("action.progress", f'Action "{context.action}": {text}', **fields)
 
     async def post(self, channel: str, body: Json) -> Message:
-        assert self._identity is not None
-        node, key = self._identity, uuid.uuid4().hex
+        return await self.uplink.post(channel, body)
 
-        async def send() -> Message:
-            where, content = path("channels", channel, "messages"), {"from": node.name, **body}
-            posted = await self.broker.call("POST", where, node.token, content, key=key, repeat_for=_POST_SECONDS)
-            return Message.model_validate({"channel_name": channel, **posted})
-
-        try:
-            return await send()
-        except BrokerError as error:
-            if error.code != "agent_not_found" or "from" in body or node.api_key is None:
-                raise
-        try:  # a node posts as an agent, so make one with its name
-            agent = {"name": node.name, "type": "system", "auto_join_general": False}
-            await self.broker.call("POST", path("agents"), node.api_key, agent, repeat_for=_POST_SECONDS)
-        except BrokerError as error:
-            if error.code != "agent_already_exists":
-                raise
-        return await send()
+    async def spawn(self, plan: Plan, parent_id: str) -> Worker | UnverifiedSpawn:
+        return await self.spawner.spawn(plan, parent_id)
 
     async def run(self) -> None:
         """Ends only by raising the error that another attempt would not cure."""
@@ -106,14 +93,12 @@ class Provider:
             await asyncio.sleep(pause * random.uniform(0.5, 1))
 
     async def heartbeat(self) -> None:
-        frame = {"type": "node.heartbeat", "provider": self._instance, "load": self.runner.load, "active_agents": 0}
-        frame |= {"handlers_live": self.runner.accepting} | ({"load_reported": True} if self._reports_load else {})
-        if self._link is not None:
-            await self._link.send(frame)
+        frame = {"type": "node.heartbeat", "provider": self._instance, "load": self.runner.load}
+        frame |= {"active_agents": self.workers.active, "handlers_live": self.runner.accepting}
+        await self.uplink.send(frame | ({"load_reported": True} if self._reports_load else {}))
 
     async def deregister(self) -> None:
-        if self._link is not None:
-            await self._link.send({"type": "node.deregister", "provider": self._instance})
+        await self.uplink.send({"type": "node.deregister", "provider": self._instance})
 
     async def _connect(self) -> Link:
         """With the identity that worked last, or else with one looked up afresh: the broker may be a new one."""
@@ -122,13 +107,13 @@ class Provider:
             if self._identity is None or refused_token is not None:
                 name = self._options.name or self._definition.name
                 self._identity = await enrollment.identify(
-                    self.broker, self._connection, name, refused_token=refused_token
+                    self.uplink.broker, self._connection, name, refused_token=refused_token
                 )
                 self._events.node = self._identity.name
             try:
                 seconds = self._options.heartbeat_seconds
                 return await Link.open(
-                    self.broker.url, self._identity.token, ping_seconds=seconds, on_frame=self._on_frame
+                    self.uplink.broker.url, self._identity.token, ping_seconds=seconds, on_frame=self._on_frame
                 )
             except BrokerError as error:
                 if error.status != 401 or last_chance:
@@ -138,33 +123,59 @@ class Provider:
 
     async def _serve(self, link: Link) -> None:
         assert self._identity is not None
-        tasks = []
+        tasks = [asyncio.create_task(link.read()), asyncio.create_task(self._attend(link, self._identity))]
         try:
-            self._check_accepted(await link.request(self._register_frame(self._identity)))
-            self._set_link(link)
-            self._announce()
-            self.runner.results.repeat_latest()
-            work = (link.read(), link.write(self.runner.results), self._beat(), self.triggers.run(self._identity))
-            tasks = [asyncio.create_task(each) for each in work]
             finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
-            for task in finished:
+            for task in sorted(finished, key=tasks.index, reverse=True):
                 task.result()
         finally:
-            self._set_link(None)
+            self.uplink.use(None)
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             await link.close()
 
-    def _set_link(self, link: Link | None) -> None:
-        self._link = link
-        self.link_changed.set()
-        self.link_changed = asyncio.Event()
+    async def _attend(self, link: Link, node: Identity) -> None:
+        self.uplink.node = node
+        async with self._registering:
+            await self._register(link)
+            self.uplink.use(link)
+        self._announce()
+        self.runner.results.repeat_latest()
+        tasks = [
+            asyncio.create_task(w) for w in (link.write(self.runner.results), self._beat(link), self.triggers.run(node))
+        ]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _beat(self) -> None:
-        while True:
+    async def _register(self, link: Link) -> None:
+        reply = await link.request(self._register_frame(self.uplink.node))
+        self._check_accepted(reply)
+        self.spawner.notice_capacity(reply.get("capabilities") or [])
+        if self._hosts:
+            await self.workers.sync(link)
+
+    async def _offer_capacity(self) -> None:
+        """A node that has no spawn capability becomes a host when a handler first spawns."""
+        async with self._registering:
+            was_host, self._hosts = self._hosts, True
+            if not was_host and self.uplink.link is not None:
+                with suppress(BrokerUnreachable):  # then the next link registers it
+                    await self._register(self.uplink.link)
+
+    async def _beat(self, link: Link) -> None:
+        for beat in itertools.count():
+            self.workers.changed.clear()
             await self.heartbeat()
-            await asyncio.sleep(self._options.heartbeat_seconds)
+            # An older engine answers an inventory by placing the node's running actions again.
+            if self.workers.inventory_due or (beat % 4 == 3 and self.workers.active and not self.runner.load):
+                await self.workers.sync(link)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.workers.changed.wait(), self._options.heartbeat_seconds)
 
     def _register_frame(self, node: Identity) -> Json:
         definition, capabilities = self._definition, []
@@ -179,6 +190,9 @@ class Provider:
             capabilities.append(
                 {"name": name, "kind": "action", "metadata": metadata} | ({"queue": True} if action.queue else {})
             )
+        if self._hosts:
+            capabilities.append({"name": self.workers.capacity, "kind": "capacity", "metadata": {RUNS_ONCE: True}})
+            capabilities.append({"name": CURSOR, "kind": "capacity"})
         return {
             "type": "node.register",
             "name": node.name,
@@ -207,7 +221,11 @@ class Provider:
 
     def _on_frame(self, frame: Json) -> None:
         if frame.get("type") == "action.invoke":
-            self.runner.receive(str(frame.get("invocation_id")), str(frame.get("action")), frame.get("input"))
+            call = str(frame.get("invocation_id")), str(frame.get("action")), frame.get("input")
+            if not self.workers.take(*call):
+                self.runner.receive(*call)
+        elif frame.get("type") == "deliver":
+            self.workers.deliver(frame)
         elif frame.get("type") == "error":
             error = f"{frame.get('message')} ({frame.get('code')})"
             self._events.warn("node.error", f"Fleet node error: {error}", error=error)

@@ -42,11 +42,11 @@ class RunningNode:
 
     @property
     def connected(self) -> bool:
-        return self._provider.connected
+        return self._provider.uplink.link is not None
 
     async def connection_changed(self) -> None:
         """Wait until the node next gains or loses its connection."""
-        await self._provider.link_changed.wait()
+        await self._provider.uplink.changed.wait()
 
     async def ready(self, timeout: float | None = 30) -> None:
         """Wait until the node is registered and has synced its triggers. Raises the error that keeps it from that."""
@@ -63,7 +63,7 @@ class RunningNode:
             raise BrokerUnreachable(f"The node {self.name!r} is not ready after {timeout:g} s: {cause}")
 
     async def stop(self, *, deregister: bool = True) -> None:
-        """Take no more work, let running handlers finish, and leave. It is harmless to call this again.
+        """Take no more work, let running handlers and turns finish, and leave. It is harmless to call this again.
 
         With `deregister=False` the node's actions stay on the broker, as for a restart: triggers that fire in the
         meantime wait for it.
@@ -96,6 +96,7 @@ class RunningNode:
         for warning in self._definition.warnings:
             self._events.warn("definition.warning", warning)
         provider = self._provider
+        provider.workers.warm_up()
         connection, stopping = asyncio.create_task(provider.run()), asyncio.create_task(self._stopping.wait())
         try:
             await asyncio.wait([connection, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -107,8 +108,9 @@ class RunningNode:
             connection.cancel()
             await asyncio.gather(connection, stopping, return_exceptions=True)
             await provider.runner.drain(0)
+            await provider.workers.stop(0)
             await provider.runner.close()
-            await provider.broker.close()
+            await provider.uplink.broker.close()
 
     async def _leave(self, connection: asyncio.Task[None]) -> None:
         """Heartbeats, and attempts to reconnect, go on for as long as there is work to finish or report."""
@@ -117,7 +119,9 @@ class RunningNode:
         provider.runner.accepting = False
         with suppress(TimeoutError):  # a send can block on a dead link
             await asyncio.wait_for(provider.heartbeat(), _LAST_WORDS_SECONDS)
-        await provider.runner.drain(self._options.grace_seconds)
+        provider.spawner.interrupt()
+        grace = self._options.grace_seconds
+        await asyncio.gather(provider.runner.drain(grace), provider.workers.stop(grace))
         flushed = asyncio.create_task(provider.runner.results.flushed.wait())
         patience = max(deadline - loop.time(), _LAST_WORDS_SECONDS)
         await asyncio.wait([flushed, connection], timeout=patience, return_when=asyncio.FIRST_COMPLETED)

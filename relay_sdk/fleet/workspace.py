@@ -1,28 +1,28 @@
 """`Workspace`: the calling side of a fleet."""
 
-import asyncio
 import itertools
 import secrets
 import time
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self, Unpack, overload
 
 from pydantic import BaseModel
 
-from relay_sdk.fleet import enrollment
+from relay_sdk.fleet import waiting
+from relay_sdk.fleet.caller import Caller
 from relay_sdk.fleet.connection import Connection
 from relay_sdk.fleet.context import with_loop_guard
-from relay_sdk.fleet.errors import BrokerError, FleetError, InvocationFailed, InvocationTimeout
-from relay_sdk.fleet.http import REQUEST_SECONDS, Broker, path
-from relay_sdk.fleet.state import Credential
+from relay_sdk.fleet.errors import BrokerError, InvocationFailed, InvocationTimeout
+from relay_sdk.fleet.http import REQUEST_SECONDS, path
+from relay_sdk.fleet.spawning import confirmation, placing
+from relay_sdk.fleet.spawning.placing import Spawn
 from relay_sdk.fleet.trigger_sync import create_channel
 from relay_sdk.wire.codec import Json
-from relay_sdk.wire.names import HANDLER_UNAVAILABLE, NODE_INVOKE_KEYS, WAIT
-from relay_sdk.wire.objects import Invocation, Message, Node, Trigger
+from relay_sdk.wire.names import HANDLER_UNAVAILABLE
+from relay_sdk.wire.objects import Agent, Invocation, Message, Node, Trigger, UnverifiedSpawn, Worker
 
 Input = Mapping[str, Any] | BaseModel | None
 
-_LONGEST_HOLD_SECONDS = 30
 _ROSTER_SECONDS = 2
 _NOT_THERE = (HANDLER_UNAVAILABLE, "action_not_found", "node_not_found")
 
@@ -30,21 +30,19 @@ _NOT_THERE = (HANDLER_UNAVAILABLE, "action_not_found", "node_not_found")
 class Workspace:
     """Use it with `async with`, or call `close`.
 
-    Invoking and posting need an agent identity. One is registered on first use, and kept in the state file.
+    Invoking and posting need an agent identity. Unless the connection has one, it is registered on first use and
+    kept in the state file.
     """
 
     def __init__(self, connection: Connection | None = None) -> None:
-        self._connection = connection or Connection()
-        self._settings = self._connection.resolve()
-        self._broker = Broker(self._settings.url)
-        self._caller_token: str | None = None
-        self._registering = asyncio.Lock()
+        self._caller = Caller(connection or Connection())
+        self._broker = self._caller.broker
         self._offering: dict[str, tuple[float, list[str]]] = {}
         self._turn = itertools.count()
 
     @property
     def url(self) -> str:
-        return self._settings.url
+        return self._broker.url
 
     async def close(self) -> None:
         await self._broker.close()
@@ -58,7 +56,7 @@ class Workspace:
     async def nodes(self, *, capability: str | None = None, name: str | None = None) -> list[Node]:
         """The roster, offline nodes included, without the implicit node that each agent has."""
         params = {key: value for key, value in {"capability": capability, "name": name}.items() if value is not None}
-        found = await self._as_owner("GET", path("nodes"), params=params | {"providers": "true"})
+        found = await self._caller.read(path("nodes"), params=params | {"providers": "true"})
         return [
             node
             for node in (Node.model_validate(entry) for entry in found if entry.get("role") != "direct")
@@ -66,34 +64,57 @@ class Workspace:
         ]
 
     async def triggers(self) -> list[Trigger]:
-        return [Trigger.model_validate(entry) for entry in await self._as_owner("GET", path("triggers"))]
+        return [Trigger.model_validate(entry) for entry in await self._caller.read(path("triggers"))]
+
+    async def agents(self) -> list[Agent]:
+        """Every agent and person, each with the node that hosts it, if one does."""
+        hosts = {
+            binding["agent_id"]: node.name
+            for node in await self.nodes()
+            for binding in await self._caller.read(path("nodes", node.name, "agents"))
+        }
+        found = await self._caller.read(path("agents"))
+        return [Agent.model_validate({**entry, "node": hosts.get(entry["id"])}) for entry in found]
 
     async def messages(self, channel: str, *, limit: int = 50) -> list[Message]:
-        """The channel's latest messages, at most 100, oldest first."""
-        name = channel.removeprefix("#")
-        found = await self._as_owner("GET", path("channels", name, "messages"), params={"limit": limit})
+        """The latest messages, at most 100, oldest first. For `@name`, those of the DM with that agent."""
+        name, params = channel.removeprefix("#"), {"limit": limit}
+        if channel.startswith("@"):
+            conversations = [
+                each
+                for each in await self._caller.as_agent("GET", path("dm", "conversations"))
+                if each["type"] == "1:1" and any(p["agent_name"] == channel[1:] for p in each["participants"])
+            ]
+            latest = max(conversations, key=lambda each: each["created_at"], default=None)  # a name can be used again
+            found = latest and await self._caller.as_agent("GET", path("dm", latest["id"], "messages"), params=params)
+            return [Message.model_validate(entry) for entry in reversed(found or [])]
+        found = await self._caller.read(path("channels", name, "messages"), params=params)
         return [Message.model_validate({"channel_name": name, **entry}) for entry in reversed(found)]
 
     async def remove_provider(self, node: str, provider: str) -> None:
         """Take a dead process's capabilities off its node."""
-        await self._as_owner("DELETE", path("nodes", node, "providers", provider))
+        await self._caller.as_owner("DELETE", path("nodes", node, "providers", provider))
 
     async def post(
         self, channel: str, text: str, *, data: Json | None = None, create: bool = False, allow_triggers: bool = False
     ) -> Message:
-        """Post once, even if the request has to be repeated. With `create`, a missing channel is made.
+        """Post once, even if the request has to be repeated. `@name` in place of a channel sends a DM.
 
-        From inside a handler the message fires no trigger, unless `allow_triggers` is set.
+        With `create`, a missing channel is made. From inside a handler the message fires no trigger, unless
+        `allow_triggers` is set.
         """
         name = channel.removeprefix("#")
         body = {"text": text, "data": (data or {}) if allow_triggers else with_loop_guard(data)}
         options = {"key": secrets.token_hex(16), "repeat_for": REQUEST_SECONDS}
+        if channel.startswith("@"):
+            sent = await self._caller.as_agent("POST", path("dm"), {"to": channel[1:], **body}, **options)
+            return Message.model_validate({**sent, **sent.get("message", {})})
         try:
-            posted = await self._as_caller("POST", path("channels", name, "messages"), body, **options)
+            posted = await self._caller.as_agent("POST", path("channels", name, "messages"), body, **options)
         except BrokerError as error:
             if not (create and error.code == "channel_not_found"):
                 raise
-            await create_channel(self._broker, await self._key(), name)
+            await create_channel(self._broker, await self._caller.reading_token(), name)
             return await self.post(name, text, data=data, allow_triggers=allow_triggers)
         return Message.model_validate({"channel_name": name, **posted})
 
@@ -119,7 +140,7 @@ class Workspace:
         target = await self._choose(action, node, refused)
         while True:
             try:
-                invocation = await self._start(action, target, body, idempotency_key, deadline, wait)
+                invocation = await self._caller.start(action, target, body, idempotency_key, deadline, wait=wait)
                 break
             except BrokerError as error:  # refused, so nothing ran, and another node may be tried
                 if error.code not in _NOT_THERE:
@@ -135,6 +156,54 @@ class Workspace:
     async def wait(self, invocation: Invocation, *, timeout: float = 60, check: bool = True) -> Invocation:
         """Wait for an invocation that `invoke` left running."""
         return await self._finish(invocation, time.monotonic() + timeout, timeout, check)
+
+    @overload
+    async def spawn(
+        self, harness: str | None = None, *, name: str, verify_ready: Literal[True] = True, **options: Unpack[Spawn]
+    ) -> Worker: ...
+    @overload
+    async def spawn(
+        self, harness: str | None = None, *, name: str, verify_ready: Literal[False], **options: Unpack[Spawn]
+    ) -> UnverifiedSpawn: ...
+    @overload
+    async def spawn(
+        self, harness: str | None = None, *, name: str, verify_ready: bool, **options: Unpack[Spawn]
+    ) -> Worker | UnverifiedSpawn: ...
+    async def spawn(
+        self, harness: str | None = None, *, name: str, verify_ready: bool = True, **options: Unpack[Spawn]
+    ) -> Worker | UnverifiedSpawn:
+        """Start a worker from a harness or a `persona`, on a live node that offers it and has room.
+
+        Raises SpawnFailed, and SpawnUnconfirmed if it is not known whether the worker came up.
+        """
+        return await placing.spawn(self._caller, await self.nodes(), harness, name, verify_ready, options)
+
+    async def confirm_spawn(self, invocation_id: str, *, timeout: float = placing.SPAWN_SECONDS) -> Worker:
+        """Find out how an unconfirmed or unverified spawn ended. It starts nothing, and raises as `spawn` does."""
+        return await confirmation.follow(self._broker, self._caller.read, invocation_id, timeout)
+
+    async def subscribe(self, worker: Worker, channel: str) -> None:
+        """Make a worker a recipient of a channel, which is made if there is none. The caller joins it too."""
+        if not isinstance(worker, Worker):
+            remedy = "Pass what `spawn` or `confirm_spawn` returns"
+            raise TypeError(
+                f"Only a worker that is known to be ready can be subscribed, not {type(worker).__name__}. {remedy}."
+            )
+        name = channel.removeprefix("#")
+        await create_channel(self._broker, await self._caller.reading_token(), name)
+        await self._caller.as_agent("POST", path("channels", name, "join"))
+        await self._caller.as_agent("POST", path("channels", name, "invite"), {"agent_name": worker.name})
+
+    async def release(
+        self, worker: Worker | str, *, reason: str | None = None, delete_agent: bool = False, timeout: float = 60
+    ) -> None:
+        """Stop a worker and all that it started. With `delete_agent` it also leaves the roster, node or no node."""
+        deadline = time.monotonic() + timeout
+        body = {"name": worker if isinstance(worker, str) else worker.name, "delete_agent": delete_agent}
+        ack = await self._caller.as_agent(
+            "POST", path("agents", "release"), body | ({"reason": reason} if reason else {})
+        )
+        await self._finish(Invocation.model_validate(ack), deadline, timeout, check=True)
 
     async def _choose(self, action: str, wanted: str | None, refused: list[str | None]) -> str | None:
         """The node to call. None if no node offers the action, which an agent may still host."""
@@ -152,74 +221,10 @@ class Workspace:
         hint = f"Live nodes offer {', '.join(offered)}" if offered else "No node is online"
         return BrokerError("action_not_found", f"Nothing can run {action!r}. {hint}", 404)
 
-    async def _start(
-        self, action: str, node: str | None, body: Json, key: str | None, deadline: float, wait: bool
-    ) -> Invocation:
-        honours_key = NODE_INVOKE_KEYS in self._broker.extensions
-        if key is not None and node is not None and not honours_key:
-            raise FleetError("This broker ignores idempotency keys on a node's actions, so the call was not made")
-        answer = await self._as_caller(
-            "POST",
-            path(*(("nodes", node) if node else ()), "actions", action, "invoke"),
-            body,
-            key=key or (secrets.token_hex(16) if honours_key else None),
-            repeat_for=deadline - time.monotonic() if honours_key else 0,
-            **(self._held_until(deadline) if wait else {}),
-        )
-        return Invocation.model_validate(answer)
-
     async def _finish(self, invocation: Invocation, deadline: float, timeout: float, check: bool) -> Invocation:
-        pause = 0.02
-        # A replayed acknowledgement can say "completed" and still lack the output.
-        while not (invocation.finished and "output" in invocation.model_fields_set):
-            if (remaining := deadline - time.monotonic()) <= 0 and not invocation.finished:
-                raise InvocationTimeout(invocation, timeout)
-            if not (held := self._held_until(deadline)):
-                await asyncio.sleep(min(pause := min(pause * 1.5, 1), remaining))
-            where = path("actions", invocation.action_name, "invocations", invocation.invocation_id)
-            answer = await self._as_owner("GET", where, repeat_for=remaining, **held)
-            invocation = Invocation.model_validate({"output": None, **answer})
+        invocation = await waiting.until_finished(self._broker, self._caller.read, invocation, deadline)
+        if not invocation.finished:
+            raise InvocationTimeout(invocation, timeout)
         if check and invocation.status != "completed":
             raise InvocationFailed(invocation)
         return invocation
-
-    def _held_until(self, deadline: float) -> Json:
-        """Options that have the broker hold its answer for the result, if it can."""
-        if WAIT not in self._broker.extensions:
-            return {}
-        seconds = min(max(deadline - time.monotonic(), 0), _LONGEST_HOLD_SECONDS)
-        return {"params": {"wait_ms": int(seconds * 1000) + 1}, "timeout": seconds + REQUEST_SECONDS}
-
-    async def _key(self) -> str:
-        key = self._settings.api_key
-        if key is None:
-            self._settings, key = await enrollment.with_key(self._broker, self._connection)
-        return key
-
-    async def _as_owner(self, method: str, path: str, **options: Any) -> Any:
-        if method == "GET":
-            options.setdefault("repeat_for", REQUEST_SECONDS)
-        return await self._broker.call(method, path, await self._key(), **options)
-
-    async def _as_caller(self, method: str, path: str, body: object, **options: Any) -> Any:
-        token = self._caller_token or await self._caller(refused=None)
-        try:
-            return await self._broker.call(method, path, token, body, **options)
-        except BrokerError as error:
-            if error.code != "agent_token_invalid":
-                raise
-        return await self._broker.call(method, path, await self._caller(refused=token), body, **options)
-
-    async def _caller(self, *, refused: str | None) -> str:
-        async with self._registering:
-            if self._caller_token is None or self._caller_token == refused:
-                key = await self._key()
-                _, file = await enrollment.open_state(self._broker, self._settings)
-                async with file.locked() as state:
-                    if state.caller is None or state.caller.token == refused:
-                        agent = {"name": f"caller-{secrets.token_hex(3)}", "type": "human", "auto_join_general": False}
-                        created = await self._broker.call("POST", path("agents"), key, agent)
-                        state.caller = Credential(id=created["id"], token=created["token"])
-                        file.write(state)
-                    self._caller_token = state.caller.token
-            return self._caller_token

@@ -19,8 +19,22 @@ HANDLER_UNAVAILABLE = "handler_unavailable"
 
 REPO_TAG = "repo:"
 
+CURSOR = "relay:delivery-cursor-v1"
+"""A capability with which a provider asks for an agent's deliveries only once it has named that agent."""
+
+OWN_CAPACITY = "spawn:relaylab."
+"""With a provider's name, the capability under which it takes the spawns that its own handlers ask for."""
+
+HOSTING = "relaylab"
+"""The key in a worker's metadata under which its node describes it."""
+
+PERSONA_SPAWN = "spawn:persona"
+
+GENERAL = "general"
+
 _REPO_SEGMENT = re.compile(r"[A-Za-z0-9_.-]+")
 _CHANNEL = re.compile(r"[a-z0-9][a-z0-9-]*")
+_MENTION = re.compile(r"(?<!\S)@([A-Za-z0-9_-]+)")
 _PREFIX = "(?:rk|at|nt|ot|wh)_live_|em_admin_"
 _TOKEN = re.compile(rf"(\b(?:{_PREFIX})|(?:{_PREFIX})(?=[0-9a-f]{{8}}))[A-Za-z0-9_-]+")  # not chat_live_feed
 
@@ -39,6 +53,10 @@ def is_repo_key(key: str, *, owner_optional: bool = False) -> bool:
 
 def is_channel_name(name: str) -> bool:
     return _CHANNEL.fullmatch(name) is not None
+
+
+def mentions(text: str) -> list[str]:
+    return list(dict.fromkeys(_MENTION.findall(text))) if "@" in text else []
 
 
 def mask_tokens(text: str) -> str:

@@ -1,12 +1,12 @@
 """The objects in a broker's HTTP answers, as a client reads them. Keys that are not listed are ignored."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from relay_sdk.wire.codec import Json
-from relay_sdk.wire.names import REPO_TAG
+from relay_sdk.wire.names import CURSOR, HOSTING, OWN_CAPACITY, REPO_TAG
 
 
 class Object(BaseModel):
@@ -49,6 +49,15 @@ class Node(Object):
     last_heartbeat_at: str | None = None
     providers: list[Provider] | None = None
     """None on the hosted service, which does not list them."""
+
+    @field_validator("capabilities")
+    @classmethod
+    def _only_those_for_callers(cls, offered: list[Capability]) -> list[Capability]:
+        return [each for each in offered if each.name != CURSOR and not each.name.startswith(OWN_CAPACITY)]
+
+    @property
+    def has_room(self) -> bool:
+        return not self.max_agents or self.active_agents < self.max_agents
 
     @property
     def repo_keys(self) -> list[str]:
@@ -106,3 +115,53 @@ class Message(Object):
     mentions: list[str] = []
     metadata: Json = {}
     created_at: str | None = None
+
+
+class Agent(Object):
+    id: str
+    name: str
+    type: str = "agent"
+    status: str
+    metadata: Json = {}
+    last_seen: str | None = None
+    node: str | None = None
+    """The name of the node that hosts it."""
+
+    @property
+    def hosting(self) -> Json:
+        """The `host`, `harness` and `persona` that a Relay Lab node has noted of its worker."""
+        return noted if isinstance(noted := self.metadata.get(HOSTING), dict) else {}
+
+
+class Worker(Object):
+    """An agent that a node has started, and that the broker has confirmed to be ready."""
+
+    model_config = ConfigDict(extra="allow")
+
+    spawned: Literal[True]
+    ready: Literal[True]
+    name: str
+    invocation_id: str | None = None
+    """The child invocation that started it."""
+    node: str | None = None
+    harness: str | None = None
+    model: str | None = None
+    permission: str | None = None
+    """None where the official broker runs it."""
+    persona: str | None = None
+    source: str | None = None
+    """Where the persona was found."""
+    warnings: list[str] = []
+
+
+class UnverifiedSpawn(Object):
+    """A spawn that has been placed. It is no proof that anything started."""
+
+    placement: Json
+    ready: Literal[False] = False
+    readiness: Literal["unverified"] = "unverified"
+
+    @property
+    def invocation_id(self) -> str:
+        """The child invocation, for `Workspace.confirm_spawn`."""
+        return str(self.placement["invocation_id"])

@@ -21,7 +21,6 @@ def upgrade() -> None:
         sa.Column("is_global", sa.Boolean(), nullable=False),
         sa.Column("registered", sa.Boolean(), nullable=False),
         sa.Column("queue", sa.Boolean(), nullable=False),
-        sa.Column("runs_once", sa.Boolean(), nullable=False),
         sa.Column("input_schema", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("output_schema", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("available_to", sa.JSON(none_as_null=True)),

@@ -11,7 +11,6 @@ from broker_emulator.relay.nodes import roster
 from broker_emulator.relay.nodes.link import DEFAULT_PROVIDER
 from broker_emulator.relay.tables import Action, Agent, Invocation, Node, Provider
 from relay_sdk.wire.codec import Json
-from relay_sdk.wire.names import RUNS_ONCE
 
 routes = Routes()
 
@@ -56,7 +55,6 @@ def offer(tx: Tx, provider: Provider) -> None:
         flags = {
             "is_global": bool(capability.get("global")) or (global_if_free and not taken),
             "queue": bool(capability.get("queue")),
-            "runs_once": capability.get("metadata", {}).get(RUNS_ONCE) is True,
         }
         if action is not None:
             tx.update(action, **flags)

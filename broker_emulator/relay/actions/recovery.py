@@ -12,7 +12,7 @@ from broker_emulator.relay.actions import invocations, placement
 from broker_emulator.relay.departures import Departure, hosted_differs
 from broker_emulator.relay.nodes import roster
 from broker_emulator.relay.tables import Action, Agent, Invocation, Node, Provider
-from relay_sdk.wire.names import HANDLER_UNAVAILABLE
+from relay_sdk.wire.names import HANDLER_UNAVAILABLE, RUNS_ONCE
 
 _invocation = columns(Invocation)
 _DUE = select(Invocation, _invocation.due_at <= sa.bindparam("now"))
@@ -54,11 +54,11 @@ def abandon_node(tx: Tx, node: Node) -> None:
 
 def welcome_back(tx: Tx, provider: Provider) -> None:
     """The provider has registered. A frame or a result may have been lost with its last socket."""
+    runs_once = {each["name"] for each in provider.capabilities if each.get("metadata", {}).get(RUNS_ONCE) is True}
     for invocation in _sent_to(tx, provider):
         if invocation.connection_id == provider.connection_id and invocation.due_at is None:
             continue
-        action = tx.find(Action, name=invocation.capability, node_id=provider.node_id, provider=provider.name)
-        if action is not None and action.runs_once:
+        if invocation.capability in runs_once:
             invocations.send(tx, invocation, provider)
         else:  # it may still be running, and sending it again would run it twice
             look_again(tx, invocation, tx.timers.result_wait)

@@ -6,6 +6,7 @@ from broker_emulator.relay.channels import membership
 from broker_emulator.relay.nodes import roster
 from broker_emulator.relay.stream.visibility import sees
 from broker_emulator.relay.tables import Agent, Node, Observer
+from relay_sdk.wire.names import GENERAL
 
 
 def require(tx: Tx, name: str, observer: Observer | None = None) -> Agent:
@@ -29,5 +30,5 @@ def create(tx: Tx, name: str, *, general: bool, node: Node | None = None, **valu
     agent = tx.insert(Agent, id=id, name=name, node_id=node.id, binding_id=f"anb_{id}", **times, **values)
     tx.wake_at([tx.now + tx.timers.agent_idle])
     if general:
-        membership.add(tx, membership.require(tx, membership.GENERAL), agent)
+        membership.add(tx, membership.require(tx, GENERAL), agent)
     return agent

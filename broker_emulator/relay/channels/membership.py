@@ -11,7 +11,6 @@ from broker_emulator.relay.stream.visibility import sees
 from broker_emulator.relay.tables import Agent, Channel, Member, Message, Observer
 from relay_sdk.wire.names import CHANNEL_RULE, is_channel_name
 
-GENERAL = "general"
 LAST_ID = "9" * 19
 
 _message = columns(Message)

@@ -12,6 +12,7 @@ from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.stream.visibility import sees
 from broker_emulator.relay.tables import Agent, Channel, Member
 from relay_sdk.wire.codec import Json
+from relay_sdk.wire.names import GENERAL
 
 routes = Routes()
 
@@ -101,7 +102,7 @@ def set_topic(tx: Tx, name: str, body: SetTopic) -> Json:
 
 @routes.delete("/v1/channels/{name}", who="WA")
 def archive(tx: Tx, name: str) -> None:
-    if name == membership.GENERAL:
+    if name == GENERAL:
         raise Refusal(400, "cannot_archive_general", "The channel 'general' cannot be archived")
     channel = membership.require(tx, name)
     if not channel.archived:

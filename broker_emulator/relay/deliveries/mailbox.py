@@ -15,6 +15,7 @@ from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.tables import Agent, Channel, Delivery, Member, Message
 from relay_sdk.wire import frames
 from relay_sdk.wire.codec import Json
+from relay_sdk.wire.names import mentions
 
 CAPACITY = 1000
 """A recipient with this many open deliveries is skipped."""
@@ -52,7 +53,7 @@ def open_deliveries(tx: Tx, agent: Agent, *, up_to_seq: int | None = None, limit
 
 def enqueue(tx: Tx, channel: Channel, message: Message) -> None:
     """Make a delivery for each member but the sender. One who muted the channel gets it only if mentioned."""
-    mentioned = set(views.mentions(message.text))
+    mentioned = set(mentions(message.text))
     muted = {member.agent_id for member in tx.all(Member, channel_id=channel.id, muted=True)}
     usual_reason = "thread-reply" if message.thread_id else "dm" if channel.dm_type else "message"
     expires_at = math.ceil(tx.now + tx.timers.delivery_expiry)  # whole seconds, so that expiries share a sweep

@@ -15,6 +15,7 @@ from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.tables import Agent, Channel, Member, Mention, Message
 from broker_emulator.relay.triggers import jobs
 from relay_sdk.wire.codec import Json
+from relay_sdk.wire.names import mentions
 
 _member = columns(Member)
 _COUNT_UNREAD = Query[None](
@@ -53,7 +54,7 @@ def post(
         blocks=content.blocks,
         meta={key: value for key, value in (content.data or {}).items() if not key.startswith("__relaycast_")},
     )
-    for name in views.mentions(message.text):
+    for name in mentions(message.text):
         if name != sender.name:
             tx.insert(Mention, name=name, channel_id=channel.id, message_id=message.id)
     if root is not None:

@@ -1,17 +1,10 @@
 """The shapes that a message takes on the wire."""
 
-import re
-
 from broker_emulator.core.clock import iso
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.tables import Channel, Member, Message, Reaction
 from relay_sdk.wire.codec import Json
-
-_MENTION = re.compile(r"(?<!\S)@([A-Za-z0-9_-]+)")
-
-
-def mentions(text: str) -> list[str]:
-    return list(dict.fromkeys(_MENTION.findall(text))) if "@" in text else []
+from relay_sdk.wire.names import mentions
 
 
 def brief(message: Message) -> Json:
@@ -64,7 +57,7 @@ def posted(tx: Tx, channel: Channel, message: Message) -> Json:
         return full(tx, message) | {"mentions": mentions(message.text), "channel_name": channel.name}
     # The flat fields repeat `message`, but the official broker reads a DM's text from them.
     sent = core(message) | {"conversation_id": channel.name, "message": core(message)}
-    sent["created_at"] = iso(message.created_at)
+    sent |= {"created_at": iso(message.created_at), "metadata": message.meta}
     if channel.dm_type == "1:1":
         others = [m.agent_name for m in tx.all(Member, channel_id=channel.id) if m.agent_id != message.agent_id]
         sent |= {"from_agent_id": message.agent_id, "to": next(iter(others), message.agent_name)}

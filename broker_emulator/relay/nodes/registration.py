@@ -11,9 +11,8 @@ from broker_emulator.relay.nodes.link import DEFAULT_PROVIDER, Link
 from broker_emulator.relay.tables import Agent, Node, Provider
 from relay_sdk.wire.codec import Json
 from relay_sdk.wire.frames import Capability, NodeDeregister, NodeHeartbeat, NodeRegister, ProviderIdentity
-from relay_sdk.wire.names import REPO_TAG
+from relay_sdk.wire.names import CURSOR, REPO_TAG
 
-CURSOR = "relay:delivery-cursor-v1"
 _CLOUD_TAG = "cloud:"
 
 

@@ -71,7 +71,6 @@ class Action(Table, table=True):
     registered: bool = False
     """It was registered over HTTP, which makes it global whatever its provider says."""
     queue: bool = False
-    runs_once: bool = False
     input_schema: Json = document({})
     output_schema: Json = document({})
     available_to: list[str] | None = document()

@@ -7,6 +7,7 @@ from broker_emulator.relay.messages import views
 from broker_emulator.relay.tables import Agent, Message, Trigger
 from broker_emulator.relay.triggers.matcher import SEARCH_SECONDS
 from relay_sdk.wire.codec import Json
+from relay_sdk.wire.names import mentions
 
 BURST_LIMIT = 100
 """The most firings of one trigger, within the burst window, by messages that handlers posted with a node token."""
@@ -50,7 +51,7 @@ def _invoke(tx: Tx, trigger: Trigger, message: Message, channel_name: str, from_
     if from_node and not _within_burst(tx, trigger):
         return "burst_limit"
 
-    content = {"channel_name": channel_name, "mentions": views.mentions(message.text), "metadata": message.meta}
+    content = {"channel_name": channel_name, "mentions": mentions(message.text), "metadata": message.meta}
     input: Json = {"trigger_id": trigger.id, "message": views.brief(message) | content}
     del input["message"]["thread_id"]
     kind = "agent" if action.agent_id else "action"

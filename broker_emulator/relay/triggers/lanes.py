@@ -15,10 +15,10 @@ from typing import NamedTuple
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.runtime import Runtime
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.messages import views
 from broker_emulator.relay.tables import Channel, Message, Trigger, TriggerJob, TriggerSet
 from broker_emulator.relay.triggers import firing, jobs
 from broker_emulator.relay.triggers.matcher import Matcher, Overrun
+from relay_sdk.wire.names import mentions
 
 logger = logging.getLogger("broker_emulator")
 
@@ -129,7 +129,7 @@ class Lane:
 
 def _sort_out(evaluation: Evaluation, rules: list[Rule]) -> None:
     only, channel = evaluation.job.trigger_id, evaluation.channel_name
-    mentions_someone = bool(views.mentions(evaluation.message.text))
+    mentions_someone = bool(mentions(evaluation.message.text))
     made_later = f"trg_{evaluation.message.id}"
     for rule in rules:
         if rule.id > made_later or (only and rule.id != only):

@@ -1,0 +1,11 @@
+"""`agent-relay mcp`."""
+
+from relay_sdk.cli.console import Key, Url
+from relay_sdk.cli.fleet import with_workspace
+
+
+def serve(url: Url = None, key: Key = None) -> None:
+    """Serve the workspace's tools to an MCP client, on standard input and output."""
+    from relay_sdk.fleet import mcp
+
+    with_workspace(url, key, lambda workspace: mcp.serve(mcp.fleet_tools(workspace)))

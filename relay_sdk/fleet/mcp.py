@@ -1,0 +1,167 @@
+"""A workspace as MCP tools."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
+
+from relay_sdk.fleet.actions import Action
+from relay_sdk.fleet.errors import ActionError, DefinitionError, FleetError
+from relay_sdk.fleet.workspace import Workspace
+from relay_sdk.harness import Level
+from relay_sdk.wire.codec import Json, dumps, explain
+from relay_sdk.wire.version import VERSION
+
+Tools = list[Callable[..., Any]]
+Place = Annotated[str, Field(description="A channel, or @name for the direct conversation with that agent.")]
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Post(_Arguments):
+    channel: Place
+    text: str
+
+
+class Read(_Arguments):
+    channel: Place
+    limit: int = Field(default=20, ge=1, le=100)
+
+
+class Query(_Arguments):
+    capability: str | None = Field(default=None, description="Such as spawn:claude.")
+    name: str | None = None
+
+
+class Invoke(_Arguments):
+    action: str
+    input: Json = {}
+    node: str | None = None
+    timeout: float = Field(default=60, gt=0, description="Seconds.")
+
+
+class Spawn(_Arguments):
+    name: str = Field(description="The worker's name.")
+    cli: str | None = Field(default=None, description="A harness, such as claude or codex. Give this or persona.")
+    persona: str | None = Field(default=None, description="An id, or the path of a JSON file in the node's project.")
+    task: str | None = Field(default=None, description="Its first message. The answer goes to its first channel.")
+    inputs: dict[str, str] | None = Field(default=None, description="Values for the persona's inputs.")
+    model: str | None = Field(default=None, description="Only with cli.")
+    session_ref: str | None = Field(default=None, description="Only with cli: the conversation to resume.")
+    permission: Level | None = None
+    target_node: str | None = None
+    repo: str | None = Field(default=None, description="owner/name: work in a node's checkout of this.")
+    worker_cwd: str | None = Field(default=None, description="A folder inside the one that the node allows.")
+    persona_cwd: str | None = None
+    cwd: str | None = None
+    channels: list[str] | None = None
+    channel: str | None = None
+    reply_to: str | None = Field(default=None, description="Send the task's answer to this agent, in a DM.")
+    organization: str | None = None
+    project: str | None = None
+    workstream: str | None = None
+    role: str | None = None
+    objective: str | None = None
+
+
+class Confirm(_Arguments):
+    invocation_id: str
+
+
+class Release(_Arguments):
+    name: str
+    delete_agent: bool = Field(default=False, description="Also take it off the roster.")
+
+
+def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict) -> Tools:
+    async def post_message(input: Post) -> object:
+        """Post to a channel, or send a direct message."""
+        return {"message": await workspace.post(input.channel, input.text, data=data())}
+
+    async def read_messages(input: Read) -> object:
+        """Read the latest messages, oldest first."""
+        found = await workspace.messages(input.channel, limit=input.limit)
+        return {"messages": [each.model_dump(include={"id", "agent_name", "text", "created_at"}) for each in found]}
+
+    async def list_agents(input: _Arguments) -> object:
+        """List the workspace's agents and people."""
+        return {
+            "agents": [each.model_dump(include={"name", "type", "status", "node"}) for each in await workspace.agents()]
+        }
+
+    return [post_message, read_messages, list_agents]
+
+
+def fleet_tools(workspace: Workspace) -> Tools:
+    async def query_nodes(input: Query) -> object:
+        """List the fleet's nodes, with their capabilities and repositories."""
+        found = await workspace.nodes(capability=input.capability, name=input.name)
+        return {"nodes": [node.model_dump() | {"repo_keys": node.repo_keys} for node in found]}
+
+    async def invoke_action(input: Invoke) -> object:
+        """Run an action on a node, and wait for its result."""
+        return {"invocation": await workspace.invoke(input.action, input.input, node=input.node, timeout=input.timeout)}
+
+    async def spawn(input: Spawn) -> object:
+        """Start a coding agent on a node, from a harness (cli) or a persona, and wait until it is ready."""
+        if (input.cli is None) == (input.persona is None):
+            raise DefinitionError("Give exactly one of cli and persona")
+        if len(folders := {input.worker_cwd, input.persona_cwd, input.cwd} - {None}) > 1:
+            raise DefinitionError("Give one of worker_cwd, persona_cwd and cwd")
+        same = {"persona", "task", "inputs", "model", "session_ref", "permission", "repo", "reply_to"}
+        described = {"organization", "project", "workstream", "role", "objective"}
+        worker = await workspace.spawn(
+            input.cli,
+            name=input.name,
+            node=input.target_node,
+            cwd=next(iter(folders), None),
+            channels=[input.channel] if input.channel and input.channels is None else input.channels,
+            metadata=input.model_dump(include=described, exclude_none=True),
+            **input.model_dump(include=same),
+        )
+        return {"worker": worker}
+
+    async def confirm_spawn(input: Confirm) -> object:
+        """Find out how a spawn that was reported as unconfirmed has ended. Use this rather than spawning again."""
+        return {"worker": await workspace.confirm_spawn(input.invocation_id)}
+
+    async def release(input: Release) -> object:
+        """Stop a worker."""
+        await workspace.release(input.name, delete_agent=input.delete_agent)
+        return {"released": input.name}
+
+    return [spawn, confirm_spawn, release, query_nodes, invoke_action, *messaging_tools(workspace)]
+
+
+async def serve(tools: Tools, stream: Any = None) -> None:
+    """On standard input and output, or on `stream`, until that ends."""
+    actions = {tool.__name__: Action(tool) for tool in tools}
+
+    async def list_tools(*_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(
+            tools=[
+                types.Tool(name=name, description=action.description, input_schema=action.input_schema or {})
+                for name, action in actions.items()
+            ]
+        )
+
+    async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            if (action := actions.get(call.name)) is None or action.input_type is None:
+                raise FleetError(f"There is no tool {call.name[:100]!r}")
+            text = dumps(await action(action.input_type.validate_python(call.arguments or {}))).decode()
+        except (FleetError, ValidationError) as error:
+            text = explain(error) if isinstance(error, ValidationError) else str(error)
+            text = f"{error.code}: {text}" if isinstance(error, ActionError) else text
+            return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+        return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=from_json(text))
+
+    server = Server("agent-relay", version=VERSION, on_list_tools=list_tools, on_call_tool=call_tool)
+    async with stdio_server(stream, stream) as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())

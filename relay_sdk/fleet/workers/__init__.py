@@ -1,0 +1,1 @@
+"""The workers that a node runs."""
