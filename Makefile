@@ -1,10 +1,13 @@
 PYTHON ?= python3
+# fast-agent, which one suite runs, needs Python 3.12 or later.
+PYTHON_3_12 ?= $(shell for each in $(PYTHON) python3.12 python3.13 .clients/python/bin/python; do \
+	$$each -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$each && break; done)
 BIN := .venv/bin
 PIP := pip install --quiet --disable-pip-version-check
 BROKERS := 14.0.0 11.8.2 10.6.7
 SOURCES := pyproject.toml $(shell find relay_sdk broker_emulator -name '*.py')
 
-.PHONY: demo test lint format bench test-install test-official clients clean
+.PHONY: demo test lint format bench test-install test-official test-harnesses clients clean
 
 demo: .venv/.run
 	@$(BIN)/broker-emulator demo
@@ -35,6 +38,9 @@ test-official: .venv/.dev clients
 	$(ISOLATED) $(BIN)/pytest -n 2 tests/official/test_broker.py
 	$(ISOLATED) .clients/sdk-first/bin/pytest -n 2 tests/official/test_python_sdk.py tests/sdk
 	$(ISOLATED) .clients/sdk-last/bin/pytest tests/official/test_python_sdk.py -k beside_our_fixtures
+
+test-harnesses: .venv/.dev .clients/harnesses/.made .clients/fast-agent/.made
+	$(ISOLATED) $(BIN)/pytest -n 2 tests/official/test_harnesses.py
 
 clients: .clients/sdk-first/.made .clients/sdk-last/.made $(BROKERS:%=.clients/broker-%/.made)
 
@@ -91,6 +97,6 @@ OURS = $(@D)/bin/$(PIP) -c .clients/constraints.txt .clients/wheel/*.whl pytest 
 	@touch $@
 
 .clients/fast-agent/.made:
-	$(PYTHON_3_12) -m venv --clear $(@D)
+	$(or $(PYTHON_3_12),$(error fast-agent needs Python 3.12 or later: make PYTHON_3_12=/path/to/python)) -m venv --clear $(@D)
 	$(@D)/bin/$(PIP) fast-agent-mcp==0.10.48
 	@touch $@

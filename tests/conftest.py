@@ -1,5 +1,8 @@
 import json
 import os
+import shlex
+import shutil
+import sys
 from dataclasses import dataclass, field
 
 import pytest
@@ -7,7 +10,7 @@ import pytest
 from broker_emulator.core import logs
 from broker_emulator.core.runtime import Runtime
 from broker_emulator.relay.stream import events
-from support import schemas
+from support import ROOT, schemas
 from support.api import Api
 from support.programs import Shell
 from support.proxy import Proxy
@@ -17,9 +20,18 @@ from support.proxy import Proxy
 def _isolated(monkeypatch, tmp_path):
     """No test sees the developer's home or Relay variables."""
     for name in list(os.environ):
-        if name.startswith(("RELAY_", "RELAYCAST_", "AGENT_RELAY_", "BROKER_EMULATOR_")):
+        if name.startswith(("RELAY_", "RELAYCAST_", "AGENT_RELAY_", "AGENT_WORKFORCE_", "BROKER_EMULATOR_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RELAYLAB_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """For a worker."""
+    path = tmp_path / "checkout"
+    path.mkdir()
+    return path
 
 
 @dataclass
@@ -94,3 +106,19 @@ def proxy(relay_workspace):
     proxy = Proxy(relay_workspace.url)
     yield proxy
     proxy.close()
+
+
+@pytest.fixture
+def fakes(tmp_path, monkeypatch):
+    """Puts pi, openclaw and gemini on the PATH, and no other harness. Calling it gives each start so far."""
+    programs, log = tmp_path / "bin", tmp_path / "starts.jsonl"
+    programs.mkdir()
+    log.touch()
+    for name in ("pi", "openclaw", "gemini"):
+        command = shlex.join([sys.executable, "-IS", str(ROOT / "tests/support/fake_harness.py")])
+        (programs / name).write_text(f'#!/bin/sh\nFAKE_NAME={name} FAKE_LOG={log} exec {command} "$@"\n')
+        (programs / name).chmod(0o755)
+    for tool in ("sh", "sleep", "mkdir"):
+        (programs / tool).symlink_to(shutil.which(tool))
+    monkeypatch.setenv("PATH", str(programs))
+    return lambda: [json.loads(line) for line in log.read_text().splitlines()]

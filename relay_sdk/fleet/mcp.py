@@ -90,10 +90,8 @@ def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict) -> To
         return {"messages": [each.model_dump(include={"id", "agent_name", "text", "created_at"}) for each in found]}
 
     async def list_agents(input: _Arguments) -> object:
-        """List the workspace's agents and people."""
-        return {
-            "agents": [each.model_dump(include={"name", "type", "status", "node"}) for each in await workspace.agents()]
-        }
+        """List the workspace's agents and people, and whether each is online."""
+        return {"agents": await workspace.presence()}
 
     return [post_message, read_messages, list_agents]
 

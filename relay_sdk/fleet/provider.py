@@ -134,6 +134,7 @@ class Provider:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             await link.close()
+            await self.uplink.broker.close()  # its idle connections may be as dead as the socket
 
     async def _attend(self, link: Link, node: Identity) -> None:
         self.uplink.node = node

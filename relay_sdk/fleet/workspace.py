@@ -76,6 +76,10 @@ class Workspace:
         found = await self._caller.read(path("agents"))
         return [Agent.model_validate({**entry, "node": hosts.get(entry["id"])}) for entry in found]
 
+    async def presence(self) -> dict[str, str]:
+        """`online` or `offline`, by name. Unlike `agents`, this needs no workspace key."""
+        return {each["agent_name"]: each["status"] for each in await self._caller.read(path("agents", "presence"))}
+
     async def messages(self, channel: str, *, limit: int = 50) -> list[Message]:
         """The latest messages, at most 100, oldest first. For `@name`, those of the DM with that agent."""
         name, params = channel.removeprefix("#"), {"limit": limit}

@@ -165,5 +165,6 @@ class Persona(_Part):
             if key in below and key in above:
                 merged[key] = below[key] | above[key]
                 for name in _LISTS.get(key, ()):
-                    merged[key][name] = list(dict.fromkeys(below[key].get(name, []) + above[key].get(name, [])))
+                    if both := below[key].get(name, []) + above[key].get(name, []):
+                        merged[key][name] = list(dict.fromkeys(both))
         return Persona.model_validate(merged | {"extends": None})

@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parent.parent.parent
@@ -31,3 +32,12 @@ def subset(value, **expected):
     """Compare only the named keys."""
     __tracebackhide__ = True
     assert {key: value.get(key, "<absent>") for key in expected} == expected
+
+
+def processes_in(folder):
+    """The command lines of the live processes that work in a folder."""
+    return [
+        each.info["cmdline"]
+        for each in psutil.process_iter(["cwd", "cmdline"])
+        if each.info["cwd"] and Path(each.info["cwd"]).is_relative_to(folder) and each.pid != os.getpid()
+    ]

@@ -27,7 +27,8 @@ class Driver(NativeSession):
     takes_instructions = False
 
     def _own_variables(self) -> dict[str, str]:
-        return {
+        (temporary := self._scratch / "tmp").mkdir(exist_ok=True)  # its sandbox may write there, in place of /tmp
+        return {"TMPDIR": str(temporary)} | {
             _header_variable(at, position): value
             for at, server in enumerate(self.launch.mcp_servers.values())
             if isinstance(server, McpUrl)
@@ -39,6 +40,7 @@ class Driver(NativeSession):
         config: dict[str, object] = {"approval_policy": "never"}
         if launch.level == "standard":
             config["sandbox_workspace_write.network_access"] = settings.network
+            config["sandbox_workspace_write.exclude_slash_tmp"] = True
         if settings.reasoning:
             config["model_reasoning_effort"] = settings.reasoning
         if settings.web_search is not None:
