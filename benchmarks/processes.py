@@ -64,11 +64,9 @@ class Lab:
         return Control(self.url, self.admin_token)
 
     @contextmanager
-    def node(self) -> Iterator[subprocess.Popen]:
+    def node(self, config: str = "echo_node.py") -> Iterator[subprocess.Popen]:
         cli = (sys.executable, "-m", "relay_sdk.cli", "node")
-        with running(
-            *cli, "up", "--config", "benchmarks/echo_node.py", env=self.env, stderr=subprocess.DEVNULL
-        ) as node:
+        with running(*cli, "up", "--config", f"benchmarks/{config}", env=self.env, stderr=subprocess.DEVNULL) as node:
             subprocess.run(
                 [*cli, "status", "--wait-for", "30"], cwd=ROOT, env=self.env, check=True, capture_output=True
             )

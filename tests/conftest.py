@@ -110,11 +110,11 @@ def proxy(relay_workspace):
 
 @pytest.fixture
 def fakes(tmp_path, monkeypatch):
-    """Puts pi, openclaw and gemini on the PATH, and no other harness. Calling it gives each start so far."""
+    """Puts fake harnesses on the PATH, and no real one. Calling it gives each start so far."""
     programs, log = tmp_path / "bin", tmp_path / "starts.jsonl"
     programs.mkdir()
     log.touch()
-    for name in ("pi", "openclaw", "gemini"):
+    for name in ("pi", "openclaw", "gemini", "qwen"):
         command = shlex.join([sys.executable, "-IS", str(ROOT / "tests/support/fake_harness.py")])
         (programs / name).write_text(f'#!/bin/sh\nFAKE_NAME={name} FAKE_LOG={log} exec {command} "$@"\n')
         (programs / name).chmod(0o755)

@@ -29,6 +29,16 @@ class Post(_Arguments):
     text: str
 
 
+class Direct(_Arguments):
+    to: str = Field(description="An agent's name.")
+    text: str
+
+
+class Reply(_Arguments):
+    message_id: str
+    text: str
+
+
 class Read(_Arguments):
     channel: Place
     limit: int = Field(default=20, ge=1, le=100)
@@ -80,9 +90,23 @@ class Release(_Arguments):
 
 
 def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict) -> Tools:
+    """An official broker runs whichever `agent-relay mcp` is on its PATH, and needs the names of the first four."""
+
     async def post_message(input: Post) -> object:
-        """Post to a channel, or send a direct message."""
+        """Post to a channel."""
         return {"message": await workspace.post(input.channel, input.text, data=data())}
+
+    async def send_dm(input: Direct) -> object:
+        """Send a direct message."""
+        return {"message": await workspace.post(f"@{input.to.removeprefix('@')}", input.text, data=data())}
+
+    async def reply_to_thread(input: Reply) -> object:
+        """Post in a message's thread."""
+        return {"message": await workspace.reply(input.message_id, input.text, data=data())}
+
+    async def check_inbox(input: _Arguments) -> object:
+        """List your unread channels and direct messages, and your mentions."""
+        return await workspace.inbox()
 
     async def read_messages(input: Read) -> object:
         """Read the latest messages, oldest first."""
@@ -93,7 +117,7 @@ def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict) -> To
         """List the workspace's agents and people, and whether each is online."""
         return {"agents": await workspace.presence()}
 
-    return [post_message, read_messages, list_agents]
+    return [post_message, send_dm, reply_to_thread, check_inbox, read_messages, list_agents]
 
 
 def fleet_tools(workspace: Workspace) -> Tools:

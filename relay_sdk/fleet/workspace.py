@@ -122,6 +122,16 @@ class Workspace:
             return await self.post(name, text, data=data, allow_triggers=allow_triggers)
         return Message.model_validate({"channel_name": name, **posted})
 
+    async def reply(self, message_id: str, text: str, *, data: Json | None = None) -> Message:
+        """Post in a message's thread."""
+        where, body = path("messages", message_id, "replies"), {"text": text, "data": data or {}}
+        posted = await self._caller.as_agent("POST", where, body, key=secrets.token_hex(16), repeat_for=REQUEST_SECONDS)
+        return Message.model_validate(posted)
+
+    async def inbox(self) -> Json:
+        """The caller's `unread_channels`, `mentions`, `unread_dms` and `recent_reactions`."""
+        return dict(await self._caller.as_agent("GET", path("inbox")))
+
     async def invoke(
         self,
         action: str,

@@ -65,7 +65,10 @@ def explain(error: ValidationError) -> str:
 
 
 def explain_all(problems: Sequence[Mapping[str, Any]]) -> str:
-    parts = [": ".join(filter(None, [".".join(map(str, item["loc"])), item["msg"]])) for item in problems[:5]]
+    parts = [
+        ": ".join(filter(None, [".".join(map(str, item["loc"])), item["msg"].removeprefix("Value error, ")]))
+        for item in problems[:5]
+    ]
     if len(problems) > len(parts):
         parts.append(f"and {len(problems) - len(parts)} more")
     return "; ".join(parts)

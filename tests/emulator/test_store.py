@@ -1,6 +1,8 @@
 """The store's promises: effects follow the commit, a failure changes nothing, and stored data opens."""
 
 import asyncio
+import gzip
+import json
 import sqlite3
 from contextlib import closing
 
@@ -16,7 +18,7 @@ from broker_emulator.core.errors import EmulatorError, Refusal
 from broker_emulator.core.store import Store
 from broker_emulator.core.tables import Table
 from broker_emulator.testing import Emulator
-from support import subset
+from support import ROOT, subset
 from support.api import Api
 
 
@@ -145,3 +147,19 @@ def test_deleting_a_workspace_leaves_no_row(path):
             name for name in Table.metadata.tables if connection.execute(f'SELECT 1 FROM "{name}"').fetchall()
         ] == []
         assert connection.execute("SELECT rowid FROM message_search('findable')").fetchall() == []
+
+
+@pytest.mark.parametrize("format", range(1, int(REVISION) + 1))
+def test_a_database_of_each_format_opens_whole(path, format):
+    sample = ROOT / f"tests/emulator/stored/{format:04}"
+    path.write_bytes(gzip.decompress(sample.with_suffix(".db.gz").read_bytes()))
+    tokens = json.loads(sample.with_suffix(".json").read_text())
+    with Emulator(db=path) as emulator, (api := Api(emulator.url, tokens["workspace"])).stack:
+        bob = api.with_token(tokens["bob"])
+        (message,) = api.get("/v1/channels/general/messages")
+        subset(message, text="café for @bob", agent_name="alice", reply_count=1)
+        assert message["reactions"] == [{"emoji": "+1", "count": 1, "agents": ["bob"]}]
+        assert [each["last_message"]["text"] for each in bob.get("/v1/dm/conversations")] == ["in private"]
+        assert [each["text"] for each in bob.get("/v1/search", q="thread")] == ["in a thread"]
+        assert api.get("/v1/nodes/builder")["status"] == "offline"
+        assert [each["pattern"] for each in api.get("/v1/triggers")] == ["ship"]

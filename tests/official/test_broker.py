@@ -206,37 +206,46 @@ async def test_our_node_attaches_beside_it(lab, tmp_path):
 
 
 async def test_spawns_go_to_it_unless_it_would_drop_a_restriction(lab, tmp_path, fakes):
-    stub = tmp_path / "its-bin/gemini"
+    stub = tmp_path / "its-bin/qwen"
     stub.parent.mkdir()
     stub.write_text(f"#!/bin/sh\nexec {sys.executable} {HERE / 'stub_agent.py'} {lab.heard_file}\n")
     stub.chmod(0o755)
-    lab.shell.env |= {"AGENT_RELAY_NODE_HARNESSES": "stub,gemini", "PATH": f"{stub.parent}:{lab.shell.env['PATH']}"}
+    lab.shell.env |= {"AGENT_RELAY_NODE_HARNESSES": "stub,qwen", "PATH": f"{stub.parent}:{lab.shell.env['PATH']}"}
     lab.start_broker()
     session = lab.broker_api.request("GET", "/api/session", headers={"x-api-key": "br_test"}).json()
     connection = Connection(lab.api.url, lab.api.token, session["node_token"], home=tmp_path)
-    node, warnings = define_node(name="tools", capabilities={"spawn:gemini": spawn("gemini")}), []
+    node, warnings = define_node(name="tools", capabilities={"spawn:qwen": spawn("qwen")}), []
 
     async def spawned(name):
         """An older broker gives no proof, and then neither do we."""
         if lab.verifies:
-            assert (await workspace.spawn("gemini", name=name, task=f"for {name}")).permission is None
+            assert (await workspace.spawn("qwen", name=name, task=f"for {name}")).permission is None
         else:
             with pytest.raises(SpawnUnconfirmed, match="no proof that its worker is ready"):
-                await workspace.spawn("gemini", name=name, task=f"for {name}")
+                await workspace.spawn("qwen", name=name, task=f"for {name}")
         await asyncio.to_thread(eventually, lambda: f"for {name}" in lab.heard(), 40)
 
     async with Workspace(connection) as workspace:
         await spawned("direct")
         with pytest.raises(SpawnFailed, match="would ignore permission"):
-            await workspace.spawn("gemini", name="x", permission="read_only")
+            await workspace.spawn("qwen", name="x", permission="read_only")
         async with start_serve_node(node, connection, warn=warnings.append):
             await spawned("delegated")
-            assert (fakes(), ["with no sandbox" in warning for warning in warnings]) == ([], [True])
-            assert (await workspace.spawn("gemini", name="ours", permission="read_only")).permission == "read_only"
+            assert (fakes(), "".join(warnings).count("with no sandbox")) == ([], 1)
+            assert (await workspace.spawn("qwen", name="ours", permission="read_only")).permission == "read_only"
             assert len(fakes()) == 1
             for name in ("delegated", "ours"):
                 await workspace.release(name)
             assert [agent.name for agent in await workspace.agents() if agent.node] == ["direct"]
+
+
+def test_it_accepts_our_mcp_server_for_its_workers(lab):
+    stub = lab.shell.project / "claude"
+    stub.write_text(f"#!/bin/sh\nexec {sys.executable} {HERE / 'stub_agent.py'} {lab.heard_file}\n")
+    stub.chmod(0o755)
+    lab.shell.env |= {"AGENT_RELAY_NODE_HARNESSES": "stub,claude", "PATH": f"{stub.parent}:{lab.shell.env['PATH']}"}
+    lab.start_broker()
+    subset(lab.finished(lab.alice.invoke("spawn", {"name": "w1", "cli": "claude"})), status="completed", error=None)
 
 
 def test_the_commands_in_the_docs_start_it(lab):

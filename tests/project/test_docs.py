@@ -12,6 +12,7 @@ from broker_emulator.core.clock import Timers
 from broker_emulator.relay.departures import Departure
 from broker_emulator.relay.service import ENDPOINTS, SOCKETS
 from broker_emulator.relay.triggers.firing import REASONS
+from relay_sdk.harness import HARNESSES, find_harness, scripted
 from relay_sdk.wire.frames import CLIENT_FRAMES
 from support import ROOT, need, pages
 
@@ -29,6 +30,9 @@ def section(page, heading):
 def test_the_examples_run(shell, page):
     shell.serve()
     files = pages.write_python_examples(page, shell.project)
+    for persona in pages.blocks(page, "json"):
+        (folder := shell.project / ".agentworkforce/workforce/personas").mkdir(parents=True)
+        (folder / "reviewer.json").write_text(persona)
     script = []
     for line in "".join(pages.blocks(page, "sh")).splitlines():
         if line.startswith("agent-relay node up"):
@@ -73,6 +77,13 @@ def test_the_routes_listed_as_missing_say_so(api):
     assert len(missing) > 10
     for method, path in missing:
         assert "is not emulated" in api.request(method, path).text
+
+
+def test_each_harness_and_order_is_documented():
+    rows = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/harnesses.md").read_text())
+    named = [name.split()[0] for row in rows for name in re.findall(r"`(.*?)`", row)]
+    assert {find_harness(name) for name in named if name[0] != "!"} == set(HARNESSES.values())
+    assert [name for name in named if name[0] == "!"] == list(scripted.ORDERS)
 
 
 def test_each_departure_timer_and_reason_is_documented():

@@ -11,7 +11,7 @@ from mcp import Client, StdioServerParameters
 
 from relay_sdk.fleet import Connection, ServeOptions, define_node, spawn, start_serve_node
 from relay_sdk.fleet.workers.tool_server import serve_tools
-from support import eventually, processes_in
+from support import eventually, processes_in, subset
 
 
 def pending(api, name="w1"):
@@ -219,12 +219,12 @@ async def test_the_messaging_tools_act_as_the_worker_and_only_for_it(relay_works
     async with serve_tools(connection, lambda: {"hop": 1}) as server:
         assert server.command == sys.executable
         async with Client(StdioServerParameters(command=server.command, args=[*server.args], env=server.env)) as tools:
-            assert [tool.name for tool in (await tools.list_tools()).tools] == [
-                "post_message",
-                "read_messages",
-                "list_agents",
-            ]
-            await tools.call_tool("post_message", {"channel": "@alice", "text": "hello"})
+            assert "spawn" not in [tool.name for tool in (await tools.list_tools()).tools]
+            await tools.call_tool("send_dm", {"to": "alice", "text": "hello"})
+            root = alice.say("a question for @w1")
+            inbox = (await tools.call_tool("check_inbox")).structured_content
+            await tools.call_tool("reply_to_thread", {"message_id": inbox["mentions"][0]["id"], "text": "an answer"})
+            subset(alice.get(f"/v1/messages/{root['id']}/replies")["replies"][0], agent_name="w1", metadata={"hop": 1})
             read = await tools.call_tool("read_messages", {"channel": "@alice"})
             assert [(each["agent_name"], each["text"]) for each in read.structured_content["messages"]] == [
                 ("w1", "hello")

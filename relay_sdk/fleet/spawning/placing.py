@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from relay_sdk.fleet.caller import Caller
 from relay_sdk.fleet.errors import BrokerError, DefinitionError, SpawnFailed
+from relay_sdk.fleet.http import path
 from relay_sdk.fleet.spawning import confirmation
 from relay_sdk.fleet.spawning.official import with_official_fields
 from relay_sdk.harness import Level
@@ -85,6 +86,14 @@ def _names(nodes: list[Node]) -> str:
     return ", ".join(node.name for node in nodes[:10])
 
 
+async def _has_handler(caller: Caller, node: Node, capability: str) -> bool:
+    """The roster lists a name once, so capacity there may hide an action that shadows it."""
+    return any(each.name == capability and each.kind == "action" for each in node.capabilities) or any(
+        (action["name"], action.get("handler_node_id")) == (capability, node.id)
+        for action in await caller.read(path("actions"))
+    )
+
+
 def _for_the_official_broker(node: Node, input: Json) -> Json:
     """It takes the spawn itself, with no handler between, and would silently drop what it does not know."""
     if dropped := input.keys() & {"permission", "repo", "reply_to"}:
@@ -94,7 +103,7 @@ def _for_the_official_broker(node: Node, input: Json) -> Json:
 
 
 async def _ask(caller: Caller, node: Node, input: Json, deadline: float) -> Worker | UnverifiedSpawn:
-    if any(each.name == input["capability"] and each.kind != "action" for each in node.capabilities):
+    if not await _has_handler(caller, node, input["capability"]):
         input = _for_the_official_broker(node, input)
     try:
         body = {"input": input | {"target_node": node.name}}
