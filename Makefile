@@ -5,15 +5,15 @@ PYTHON_3_12 ?= $(shell for each in $(PYTHON) python3.12 python3.13 .clients/pyth
 BIN := .venv/bin
 PIP := pip install --quiet --disable-pip-version-check
 BROKERS := 14.0.0 11.8.2 10.6.7
-SOURCES := pyproject.toml $(shell find relay_sdk broker_emulator -name '*.py')
+SOURCES := pyproject.toml $(shell find bridge broker_emulator relay_sdk -name '*.py')
 
-.PHONY: demo test lint format bench test-install test-official test-harnesses clients clean
+.PHONY: demo test lint format bench test-crashes test-install test-official test-harnesses clients clean
 
 demo: .venv/.run
 	@$(BIN)/broker-emulator demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 -m "not official and not install"
+	$(BIN)/pytest -n 2 -m "not official and not install and not crashes"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,6 +27,9 @@ format: .venv/.dev
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(PARTS)
+
+test-crashes: .venv/.dev
+	$(BIN)/pytest -n 2 -m crashes
 
 # Installs from a wheel and from a git URL, outside the checkout. Needs a package index.
 test-install: .venv/.dev

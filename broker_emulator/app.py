@@ -14,8 +14,9 @@ from broker_emulator.core.errors import Refusal
 from broker_emulator.core.guard import Guard
 from broker_emulator.core.http import error_envelope
 from broker_emulator.core.runtime import Runtime
-from broker_emulator.relay import service
-from broker_emulator.relay.serving import NotEmulated
+from broker_emulator.core.serving import NotEmulated
+from broker_emulator.crewx import service as crewx
+from broker_emulator.relay import service as relay
 from relay_sdk.wire.codec import Json, explain_all
 from relay_sdk.wire.version import VERSION
 
@@ -32,7 +33,7 @@ def create_app(runtime: Runtime, *, admin_token: str, allowed_hosts: Iterable[st
     async def health() -> Json:
         return {"ok": True, "version": VERSION, "build": "relaylab"}
 
-    app.router.routes += service.routes(runtime)
+    app.router.routes += relay.routes(runtime) + crewx.routes(runtime)
     app.add_api_route("/health", health)
     app.include_router(control)
     app.router.routes.append(Mount("", NotEmulated(runtime)))

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import uvicorn
 
+from broker_emulator import clock
 from broker_emulator.app import create_app
 from broker_emulator.core import tokens, workspaces
 from broker_emulator.core.database import MEMORY, Database
@@ -16,7 +17,8 @@ from broker_emulator.core.errors import EmulatorError, PortInUse
 from broker_emulator.core.runtime import Runtime
 from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay import service
+from broker_emulator.crewx import service as crewx
+from broker_emulator.crewx import users
 from broker_emulator.relay.triggers import jobs
 from broker_emulator.relay.triggers.lanes import Lane
 from broker_emulator.relay.workspaces import found
@@ -25,7 +27,9 @@ from relay_sdk.wire.codec import MAX_BYTES
 
 class DefaultWorkspace(NamedTuple):
     id: str
+    slug: str
     api_key: str
+    user_token: str
 
 
 class _Uvicorn(uvicorn.Server):
@@ -70,29 +74,37 @@ class Server:
             self.url = _url_of(self._listener)
             database = Database(self._db)
             stack.callback(database.close)
-            self._runtime = Runtime(database, service.sweep)
+            self._runtime = Runtime(database, clock.sweep)
             stack.callback(self._runtime.close)
             store = self._runtime.store
             existing = await store.run(lambda tx: tx.run(workspaces.EVERY))
-            await asyncio.gather(*(store.run(service.resume, workspace.workspace_id) for workspace in existing))
+            await asyncio.gather(*(store.run(clock.resume, workspace.workspace_id) for workspace in existing))
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def default_workspace(self, known_key: str | None) -> DefaultWorkspace:
+    async def default_workspace(
+        self, known_key: str | None, known_user_token: str | None, crewx_profile: str
+    ) -> DefaultWorkspace:
         """The database's default workspace, made if need be. Keys are stored hashed, so a lost one is replaced."""
 
-        def ensure(tx: Tx) -> DefaultWorkspace:
+        def key_of_default(tx: Tx) -> str:
             for workspace in tx.run(workspaces.EVERY):
                 if workspace.is_default:
                     tx.enter(id := workspace.workspace_id)
                     if known_key is not None and tokens.is_current(tx, tokens.digest(known_key), id):
-                        return DefaultWorkspace(id, known_key)
-                    return DefaultWorkspace(id, tokens.replace(tx, Kind.WORKSPACE, id))
-            api_key = found(tx, "default", is_default=True)
-            return DefaultWorkspace(tx.workspace_id, api_key)
+                        return known_key
+                    return tokens.replace(tx, Kind.WORKSPACE, id)
+            return found(tx, "default", is_default=True)
+
+        def ensure(tx: Tx) -> DefaultWorkspace:
+            api_key = key_of_default(tx)
+            crewx.switch_profile(tx, crewx_profile)
+            return DefaultWorkspace(
+                tx.workspace_id, tx.workspace.slug, api_key, users.founders_token(tx, known_user_token)
+            )
 
         return await self._runtime.store.run(ensure)
 

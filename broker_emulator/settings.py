@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import AfterValidator, Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from broker_emulator.core.database import MEMORY
 from broker_emulator.core.errors import EmulatorError
+from broker_emulator.crewx.profiles import known_profile
 from relay_sdk.wire.codec import explain
 
 
@@ -18,6 +19,7 @@ class Settings(BaseSettings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8787
     db: Annotated[str, Field(min_length=1)] | None = None
     allow_hosts: Annotated[list[str], NoDecode] = []
+    crewx_profile: Annotated[str, AfterValidator(known_profile)] = "current"
     admin_token: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
 
     @field_validator("allow_hosts", mode="before")

@@ -20,7 +20,17 @@ from support.proxy import Proxy
 def _isolated(monkeypatch, tmp_path):
     """No test sees the developer's home or Relay variables."""
     for name in list(os.environ):
-        if name.startswith(("RELAY_", "RELAYCAST_", "AGENT_RELAY_", "AGENT_WORKFORCE_", "BROKER_EMULATOR_")):
+        if name.startswith(
+            (
+                "RELAY_",
+                "RELAYCAST_",
+                "AGENT_RELAY_",
+                "AGENT_WORKFORCE_",
+                "CREWX_",
+                "XDG_CONFIG_HOME",
+                "BROKER_EMULATOR_",
+            )
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RELAYLAB_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("HOME", str(tmp_path))

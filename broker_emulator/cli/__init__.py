@@ -10,7 +10,7 @@ import typer
 from broker_emulator.core.errors import EmulatorError
 from relay_sdk.cli.console import AsJson, Exit, command_group, fail, print_json, printable, run
 
-app = command_group("A local Agent Relay broker.", versioned=True)
+app = command_group("A local Agent Relay broker and CrewX server.", versioned=True)
 
 Which = Annotated[str | None, typer.Option("--url", help="Which emulator. [default: the one started last]")]
 
@@ -21,13 +21,16 @@ def serve(
     port: Annotated[int | None, typer.Option(help="0 picks a free one. [default: 8787]")] = None,
     db: Annotated[str | None, typer.Option(help="A SQLite file, or :memory:. [default: in your data folder]")] = None,
     allow_host: Annotated[list[str] | None, typer.Option(help="Also answer to this Host name. Repeatable.")] = None,
+    crewx_profile: Annotated[
+        str | None, typer.Option(help="The default workspace's: current, previous or previous-structured.")
+    ] = None,
 ) -> None:
     """Serve until Ctrl-C. Once ready, it prints one line that holds its URL."""
     gc.disable()  # the imports make no garbage, and collecting is a fifth of their time
     from broker_emulator.cli import serving
     from broker_emulator.settings import read_settings
 
-    serving.serve(read_settings(host=host, port=port, db=db, allow_hosts=allow_host))
+    serving.serve(read_settings(host=host, port=port, db=db, allow_hosts=allow_host, crewx_profile=crewx_profile))
 
 
 @app.command()
@@ -35,7 +38,7 @@ def demo(
     check: Annotated[bool, typer.Option("--check", help="Play the story, verify it and exit.")] = False,
     port: Annotated[int | None, typer.Option(help="[default: 8787, or a free one if that is taken]")] = None,
 ) -> None:
-    """Start an emulator and an example node, fire a trigger, and keep serving. Nothing is kept afterwards."""
+    """Start an emulator, a node and a Bridge, put them to work, and keep serving. Nothing is kept afterwards."""
     from broker_emulator.cli import story
 
     story.run(check=check, port=port)
@@ -49,10 +52,25 @@ def env(url: Which = None, as_json: AsJson = False) -> None:
 
     with find_running(url) as (emulator, _):
         variables = client_variables(emulator.url, emulator.api_key)
+    variables |= {"CREWX_URL": emulator.url, "CREWX_WORKSPACE": emulator.slug, "CREWX_USER_TOKEN": emulator.user_token}
     if as_json:
         print_json(variables)
     else:
         print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+
+
+@app.command()
+def enrollment_code(url: Which = None, as_json: AsJson = False) -> None:
+    """Print a one-time code with which `crewx-bridge enroll` joins the default workspace."""
+    from broker_emulator.cli.running import find_running
+    from broker_emulator.testing.crewx import CrewX
+
+    with find_running(url) as (emulator, control):
+        minted = CrewX(control, emulator.slug, emulator.user_token).call("POST", "/enrollment-codes")
+    if as_json:
+        print_json(minted | {"url": emulator.url})
+    else:
+        print(minted["code"])
 
 
 @app.command()

@@ -31,10 +31,10 @@ async def standalone(settings: Settings, home: Path) -> AsyncIterator[Discovery]
         host=settings.host, port=settings.port, db=db, admin_token=admin_token, allow_hosts=settings.allow_hosts
     )
     async with server:
-        id, api_key = await server.default_workspace(known.api_key if known else None)
-        record = Discovery(
-            url=server.url, workspace_id=id, api_key=api_key, admin_token=server.admin_token, started_at=time.time()
-        )
+        key, user_token = (known.api_key, known.user_token) if known else (None, None)
+        id, slug, key, user_token = await server.default_workspace(key, user_token, settings.crewx_profile)
+        keys = {"api_key": key, "user_token": user_token, "admin_token": server.admin_token}
+        record = Discovery(url=server.url, workspace_id=id, slug=slug, started_at=time.time(), **keys)
         path = discovery.path_for(home, server.url if db == MEMORY else db)
         record.save(path)
         try:

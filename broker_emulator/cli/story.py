@@ -1,4 +1,4 @@
-"""`broker-emulator demo`: a trigger fires, a node answers and spawns an agent. All of it is read from the broker."""
+"""`broker-emulator demo`: a trigger fires, a node spawns an agent, and a Bridge runs another. All of it is real."""
 
 import asyncio
 import json
@@ -8,19 +8,23 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import uvloop
 
+from bridge.state import config
+from bridge.state.config import Policy
 from broker_emulator.cli.demo_node import node
 from broker_emulator.cli.serving import standalone
 from broker_emulator.core.database import MEMORY
 from broker_emulator.core.errors import PortInUse
 from broker_emulator.settings import read_settings
+from broker_emulator.testing.bridge import Bridge
 from broker_emulator.testing.control import Control, Journal
+from broker_emulator.testing.crewx import CrewX
 from relay_sdk.cli.console import note, printable
 from relay_sdk.cli.signals import on_stop_signals
 from relay_sdk.fleet import Connection, FleetError, Invocation, Workspace, start_serve_node
@@ -63,6 +67,9 @@ async def _demo(check: bool, port: int | None) -> None:
         async with Workspace(connection) as workspace:
             await _play(emulator, workspace)
             await _spawn(workspace)
+        machine = ExitStack()
+        stack.push_async_callback(asyncio.to_thread, machine.close)
+        await asyncio.to_thread(_run_bridge, emulator, scratch, machine)
         if check:
             print("\nThe demo's story checks out.")
             return
@@ -100,6 +107,27 @@ async def _spawn(workspace: Workspace) -> None:
     answer = await _first(lambda: workspace.messages("#general"), "the scripted agent never answered")
     _step("Answer", f'{answer.agent_name} posted "{answer.text}" to #general')
     _expect("the scripted agent's answer", (answer.agent_name, answer.text), ("echo", "echo: hello"))
+
+
+def _run_bridge(emulator: Discovery, scratch: Path, stack: ExitStack) -> None:
+    control = stack.enter_context(closing(Control(emulator.url, emulator.admin_token)))
+    (root := scratch / "machine").mkdir()
+    bridge = stack.enter_context(Bridge(CrewX(control, emulator.slug, emulator.user_token), root))
+    config.change(bridge.home, lambda _: {"policy": Policy(adapters=["scripted"])})
+    try:
+        bridge.start()
+        _step(
+            "Bridge",
+            f"{bridge.crewx.machines()[0]['name']} is enrolled from a temporary home, with one approved folder",
+        )
+        agent = bridge.start_agent(bridge.create_agent("helper"))
+        _expect("the Bridge agent's state", agent["state"], "running")
+        _step("Started", f"{agent['name']}, another scripted agent, as {agent['run_id']}")
+        answer = bridge.ask(agent["id"], "hello from CrewX")
+    except AssertionError as error:
+        raise FleetError(f"The demo went wrong: {error}") from None
+    _step("Answer", f'{agent["name"]} said "{answer}"')
+    _expect("the Bridge agent's answer", answer, "echo: hello from CrewX")
 
 
 async def _first(read: Callable[[], Awaitable[list[T]]], problem: str) -> T:

@@ -8,7 +8,7 @@ from typing import overload
 
 @dataclass(frozen=True)
 class Timers:
-    """How long things last, in seconds. A workspace can override each. The defaults are the hosted engine's."""
+    """How long things last, in seconds. A workspace can override each. Relay's defaults are the hosted engine's."""
 
     node_expiry: float = 45
     """A provider is offline this long after its last register or heartbeat."""
@@ -36,6 +36,16 @@ class Timers:
     """An agent-hosted invocation fails once its agent has had no socket for this long."""
     spawn_result_wait: float = 120
     """Like `result_wait`, for a verified spawn whose worker the provider has shown to be running."""
+    bridge_heartbeat: float = 15
+    """Bridge is asked for a heartbeat this often. A machine that misses three is offline."""
+    claim_interval: float = 0.5
+    """The shortest pause that Bridge is asked to leave between claims that are not held."""
+    command_lease: float = 30
+    """A CrewX command is offered again this long after its claim or last accept."""
+    stop_deadline: float = 60
+    """A run ends this long after a stop, even if nobody has claimed that."""
+    enrollment_code: float = 900
+    """An enrollment code lasts this long."""
 
 
 @lru_cache(maxsize=4096)

@@ -12,12 +12,25 @@ class PortInUse(EmulatorError):
 class Refusal(Exception):
     """A request or frame is refused. Its operation is rolled back, unless `keep_changes` is set."""
 
-    def __init__(self, status: int, code: str, message: str, *, keep_changes: bool = False) -> None:
+    raw_body: bytes | None = None
+    """Sent in place of the service's error shape."""
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        keep_changes: bool = False,
+        fields: dict[str, list[str]] | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
         self.message = message
         self.keep_changes = keep_changes
+        self.fields = fields
 
 
 def not_found(kind: str, name: str) -> Refusal:

@@ -70,6 +70,7 @@ class Guard:
         else:
             # Route on the path as it was sent, so that a name may hold an encoded slash. Routes decode their parts.
             scope["path"] = scope["raw_path"].decode("latin-1")
+            scope["server_send"] = send
             await self._app(scope, _counted(receive) if b"transfer-encoding" in headers else receive, send)
             return
         await respond(scope, send, refusal.status, error_envelope(refusal))

@@ -28,12 +28,21 @@ async def read_body(receive: Receive) -> bytes:
     raise Refusal(400, "invalid_request", "The connection closed before the whole body had arrived")
 
 
+async def hang_up(scope: Scope, receive: Receive) -> None:
+    """Close the connection with no answer. ASGI has no way to, so this reaches uvicorn's transport."""
+    scope["server_send"].__self__.transport.abort()
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 async def respond(
     scope: Scope, send: Send, status: int, payload: object, headers: Iterable[tuple[bytes, bytes]] = ()
 ) -> None:
-    """Answer with JSON. On a WebSocket upgrade this denies it, with a real status in place of the usual 403."""
-    body = b"" if status == 204 else dumps(payload)
-    sent = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))] if body else []
+    """Answer with JSON, or with bytes as HTML. On a WebSocket upgrade this denies it, with a real status."""
+    raw = isinstance(payload, bytes)
+    body = b"" if status in (204, 304) else payload if isinstance(payload, bytes) else dumps(payload)
+    sent = [(b"content-type", b"text/html" if raw else b"application/json")] if body else []
+    sent += [] if status in (204, 304) else [(b"content-length", b"%d" % len(body))]
     kind = "http.response" if scope["type"] == "http" else "websocket.http.response"
     await send({"type": f"{kind}.start", "status": status, "headers": [*sent, *headers]})
     await send({"type": f"{kind}.body", "body": body})

@@ -41,6 +41,8 @@ class Workspace(Table, table=True):
     system_prompt: str | None = None
     meta: Json = document({})
     expires_at: float | None = None
+    crewx_profile: str = Field(default="current", sa_column_kwargs={"server_default": "current"})
+    faults: list[Json] = Field(default=[], sa_type=JSON(), nullable=False, sa_column_kwargs={"server_default": "[]"})
 
 
 class Token(Table, table=True):

@@ -19,6 +19,10 @@ class Kind(StrEnum):
     NODE = "nt_live_"
     OBSERVER = "ot_live_"
     WEBHOOK = "wh_live_"
+    USER = "crwu_"
+    ENROLLMENT = "crwb_enroll_"
+    MACHINE = "crwb_machine_"
+    RUN = "crwr_"
 
 
 def digest(token: str) -> str:
@@ -29,9 +33,13 @@ def new_admin_token() -> str:
     return f"em_admin_{secrets.token_hex(16)}"
 
 
-def issue(tx: Tx, kind: Kind, subject_id: str) -> str:
-    token = kind + secrets.token_hex(24 if kind in (Kind.OBSERVER, Kind.WEBHOOK) else 16)
-    tx.insert(Token, hash=digest(token), kind=kind.value, subject_id=subject_id)
+def generate(kind: Kind) -> str:
+    return kind + secrets.token_hex(24 if kind in (Kind.OBSERVER, Kind.WEBHOOK) else 16)
+
+
+def issue(tx: Tx, kind: Kind, subject_id: str, expires_at: float | None = None) -> str:
+    token = generate(kind)
+    tx.insert(Token, hash=digest(token), kind=kind.value, subject_id=subject_id, expires_at=expires_at)
     return token
 
 

@@ -19,6 +19,11 @@ class Waiters:
         self._waiting.setdefault(place, {})[waiter] = loop.call_later(timeout, self._give_up, place, waiter)
         return waiter
 
+    def drop(self, workspace_id: str, key: str, waiter: Waiter) -> None:
+        if timer := self._waiting.get((workspace_id, key), {}).get(waiter):
+            timer.cancel()
+            self._give_up((workspace_id, key), waiter)
+
     def wake(self, workspace_id: str, key: str, answer: Json | None) -> None:
         for waiter, timer in self._waiting.pop((workspace_id, key), {}).items():
             timer.cancel()

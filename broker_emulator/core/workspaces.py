@@ -1,7 +1,6 @@
 """Creating and removing workspaces."""
 
 import re
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,16 +10,22 @@ from broker_emulator.core.tables import Table, Workspace
 from broker_emulator.core.tx import Tx
 
 EVERY = Query(table_of(Workspace).select().order_by(columns(Workspace).workspace_id), Workspace)
-_SLUG = Query[Any](sa.select(columns(Workspace).slug).where(columns(Workspace).slug == sa.bindparam("slug")))
+_BY_SLUG = Query(table_of(Workspace).select().where(columns(Workspace).slug == sa.bindparam("slug")), Workspace)
 
 
 def create(tx: Tx, name: str, **values: object) -> None:
     """Make an empty workspace and enter it."""
     tx.workspace_id, tx.now = tx.new_id(), tx.real_now
     slug = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:40] or "workspace"
-    if tx.run(_SLUG, slug=slug):
+    if tx.run(_BY_SLUG, slug=slug):
         slug = f"{slug}-{tx.workspace_id}"
     tx.workspace = tx.insert(Workspace, name=name, slug=slug, created_at=tx.now, **values)
+
+
+def enter_by_slug(tx: Tx, slug: str) -> bool:
+    if workspace := tx.first(_BY_SLUG, slug=slug):
+        tx.enter(workspace.workspace_id)
+    return workspace is not None
 
 
 def remove(tx: Tx) -> None:

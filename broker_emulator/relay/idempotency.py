@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
+from broker_emulator.core.api import REPLAYED, Answer, Body
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.sql import Query, columns, table_of, within
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.api import REPLAYED, Answer, Body
 from broker_emulator.relay.tables import Replay
 from relay_sdk.wire.codec import Json
 

@@ -4,8 +4,8 @@ from functools import partial
 
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 
-from broker_emulator.core import workspaces as core_workspaces
 from broker_emulator.core.runtime import Runtime
+from broker_emulator.core.serving import Served
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay import workspaces
 from broker_emulator.relay.actions import catalogue, recovery, releasing, spawning
@@ -15,12 +15,12 @@ from broker_emulator.relay.agents import routes as agents
 from broker_emulator.relay.channels import routes as channels
 from broker_emulator.relay.deliveries import mailbox
 from broker_emulator.relay.deliveries import routes as deliveries
+from broker_emulator.relay.face import RelayFace
 from broker_emulator.relay.messages import conversations, inbox, search, webhooks
 from broker_emulator.relay.messages import routes as messages
 from broker_emulator.relay.nodes import providers
 from broker_emulator.relay.nodes import routes as nodes
 from broker_emulator.relay.nodes.socket import NodeConnection
-from broker_emulator.relay.serving import Served
 from broker_emulator.relay.stream import observers
 from broker_emulator.relay.stream.socket import StreamConnection
 from broker_emulator.relay.tables import Provider, Stream
@@ -50,33 +50,23 @@ SOCKETS = {"/v1/node/ws": NodeConnection, "/v1/ws": StreamConnection}
 
 def routes(runtime: Runtime) -> list[BaseRoute]:
     return [
-        *(Route(each.path, Served(runtime, each), methods=[each.method]) for each in ENDPOINTS),
+        *(Route(each.path, Served(runtime, RelayFace(), each), methods=[each.method]) for each in ENDPOINTS),
         *(WebSocketRoute(path, Upgraded(partial(connection, runtime))) for path, connection in SOCKETS.items()),
     ]
 
 
 def sweep(tx: Tx) -> None:
-    """Apply all that is due, and ask for the next alarm."""
-    expires_at = tx.workspace.expires_at
-    if expires_at is not None and expires_at <= tx.now:
-        core_workspaces.remove(tx)
-        return
-    tx.wake_at([expires_at])
     for domain in (providers, recovery, presence, mailbox, observers):
         domain.sweep(tx)
 
 
-def advance_clock(tx: Tx, seconds: float) -> None:
-    tx.update(tx.workspace, clock_offset=tx.workspace.clock_offset + seconds)
-    tx.enter(tx.workspace_id)
+def excuse_silence(tx: Tx, seconds: float) -> None:
     providers.excuse_silence(tx, seconds)
-    sweep(tx)
 
 
-def resume(tx: Tx) -> None:
+def forget_sockets(tx: Tx) -> None:
     """The emulator has started: every socket that the database knows of is gone."""
     tx.delete(Stream)
     for provider in tx.all(Provider):
         if provider.online or provider.connection_id is not None:
             providers.disconnect(tx, provider)
-    sweep(tx)

@@ -11,10 +11,10 @@ from starlette.types import Receive, Scope, Send
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.http import bearer, error_envelope, respond
 from broker_emulator.core.runtime import Runtime
+from broker_emulator.core.serving import query_of
 from broker_emulator.core.sockets import Socket
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.auth import Caller, authenticate
-from broker_emulator.relay.serving import query_of
 
 
 class Connection(ABC):

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from broker_emulator.core import tokens, workspaces
+from broker_emulator.core.api import Answer, Body, Name, Routes
 from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.http import Headers, bearer
@@ -13,7 +14,6 @@ from broker_emulator.core.sql import Query, columns, table_of
 from broker_emulator.core.tables import Workspace
 from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.api import Answer, Body, Name, Routes
 from broker_emulator.relay.channels import membership
 from relay_sdk.wire.codec import Json
 from relay_sdk.wire.names import GENERAL

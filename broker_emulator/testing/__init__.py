@@ -4,14 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from broker_emulator.testing.bridge import Bridge
     from broker_emulator.testing.emulator import Emulator
     from broker_emulator.testing.workspace import RelayWorkspace, ServedNode
 
-__all__ = ["Emulator", "RelayWorkspace", "ServedNode"]
+__all__ = ["Bridge", "Emulator", "RelayWorkspace", "ServedNode"]
+_MODULES = {"Bridge": "bridge", "Emulator": "emulator"}
 
 
 def __getattr__(name: str) -> Any:
     """Imported on first use: pytest loads this package in every project where Relay Lab is installed."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{'emulator' if name == 'Emulator' else 'workspace'}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES.get(name, 'workspace')}"), name)

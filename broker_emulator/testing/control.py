@@ -14,8 +14,8 @@ _PAGE = 10_000
 class Control:
     def __init__(self, url: str, admin_token: str) -> None:
         self.url = url
+        self._admin_token = admin_token
         self._client = httpx.Client(
-            headers={"authorization": f"Bearer {admin_token}"},
             timeout=REQUEST_SECONDS,
             trust_env=False,
             verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),  # the emulator speaks plain HTTP, so load no certificates
@@ -27,13 +27,42 @@ class Control:
     def call(self, method: str, path: str = "", body: Json | None = None, **params: str | int | None) -> Any:
         """`path` follows `/_emulator/workspaces`. Raises BrokerError or BrokerUnreachable."""
         query = {name: value for name, value in params.items() if value is not None}
+        return self.request(method, f"/_emulator/workspaces{path}", self._admin_token, body, query)
+
+    def request(self, method: str, path: str, token: str, body: Json | None = None, query: Json | None = None) -> Any:
+        """For the routes that answer with bare JSON."""
+        headers = {"authorization": f"Bearer {token}"}
         try:
-            response = self._client.request(method, f"{self.url}/_emulator/workspaces{path}", json=body, params=query)
+            response = self._client.request(method, self.url + path, json=body, params=query, headers=headers)
         except httpx.RequestError as error:
             raise unreachable(self.url, error) from None
-        if response.status_code in (200, 201):
+        if response.status_code in (200, 201, 202):
             return response.json()
         return unwrap(response.status_code, response.content, self.url)
+
+
+class Faults:
+    """A workspace's faults."""
+
+    def __init__(self, control: Control, workspace_id: str) -> None:
+        self._control = control
+        self._path = f"/{workspace_id}/faults"
+
+    def add(self, effect: str, **fields: object) -> str:
+        """Gives its id: `add("drop_response", method="PUT", path="*/outcome", times=1)`."""
+        return str(self._control.call("POST", self._path, {"effect": effect, **fields})["id"])
+
+    def list(self) -> list[Json]:
+        return list(self._control.call("GET", self._path)["faults"])
+
+    def hits(self, id: str) -> int:
+        return int({fault["id"]: fault["hits"] for fault in self.list()}[id])
+
+    def remove(self, id: str) -> None:
+        self._control.call("DELETE", f"{self._path}/{id}")
+
+    def clear(self) -> None:
+        self._control.call("DELETE", self._path)
 
 
 class Clock:
@@ -68,6 +97,6 @@ def describe(entry: Json) -> str:
     if entry["kind"] == "frame":
         text = f"{'from' if entry['direction'] == 'in' else 'to'} {entry['peer']}: {entry['body']}"
     else:
-        names = ("method", "path", "status", "peer", "trigger_id", "action", "code", "note", "invocation_id")
+        names = ("method", "path", "status", "peer", "trigger_id", "action", "fault", "code", "note", "invocation_id")
         text = " ".join(str(entry[name]) for name in names if entry.get(name) is not None)
     return " ".join([entry["at"][11:], f"{entry['kind']:<9}", *text.splitlines()])

@@ -64,7 +64,7 @@ class Emulator:
             raise RuntimeError("The emulator is not running. Use `with Emulator() as emulator:`, or call start().")
         created = self._control.call("POST", body={"name": name})
         home = self._homes / created["id"]
-        workspace = RelayWorkspace(self._control, self._clients, created["id"], created["api_key"], home)
+        workspace = RelayWorkspace(self._control, self._clients, created, home)
         self._open = [each for each in self._open if not each.closed] + [workspace]
         return workspace
 

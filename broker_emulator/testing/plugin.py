@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from broker_emulator.testing import Emulator, RelayWorkspace
+    from broker_emulator.testing import Bridge, Emulator, RelayWorkspace
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +23,11 @@ def relay_workspace(relay_emulator: "Emulator") -> Iterator["RelayWorkspace"]:
     """An empty workspace of this test's own. The nodes that it serves are stopped when the test ends."""
     with relay_emulator.workspace() as workspace:
         yield workspace
+
+
+@pytest.fixture
+def crewx_bridge(relay_workspace: "RelayWorkspace") -> "Bridge":
+    """A real Bridge daemon in a temporary home, enrolled in `relay_workspace`, with one approved folder."""
+    bridge = relay_workspace.bridge()
+    bridge.start()
+    return bridge

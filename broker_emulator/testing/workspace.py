@@ -1,15 +1,17 @@
 """A test's handle on its workspace."""
 
 import logging
-import time
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from broker_emulator.testing.background import BackgroundLoop
-from broker_emulator.testing.control import Clock, Control, Journal, describe
+from broker_emulator.testing.control import Clock, Control, Faults, Journal, describe
+from broker_emulator.testing.crewx import CrewX
 from broker_emulator.testing.variables import client_variables
+from broker_emulator.testing.waiting import poll
 from relay_sdk.fleet import (
     Agent,
     BrokerError,
@@ -28,6 +30,10 @@ from relay_sdk.fleet import (
 )
 from relay_sdk.fleet.spawning.placing import Spawn
 from relay_sdk.fleet.workspace import Input
+from relay_sdk.wire.codec import Json
+
+if TYPE_CHECKING:
+    from broker_emulator.testing.bridge import Bridge
 
 T = TypeVar("T")
 
@@ -58,10 +64,16 @@ class ServedNode:
 class RelayWorkspace:
     """Each method blocks until it is done, in plain and async tests alike. Handlers run on a background thread."""
 
-    def __init__(self, control: Control, loop: BackgroundLoop, id: str, api_key: str, home: Path) -> None:
-        self.id = id
+    def __init__(self, control: Control, loop: BackgroundLoop, created: Json, home: Path) -> None:
+        id, api_key = created["id"], created["api_key"]
+        self.id: str = id
+        self.slug: str = created["slug"]
+        self.user_token: str = created["user_token"]
+        """A CrewX administrator's."""
+        self.crewx = CrewX(control, self.slug, self.user_token)
+        self.faults = Faults(control, id)
         self.url = control.url
-        self.api_key = api_key
+        self.api_key: str = api_key
         self.connection = Connection(self.url, api_key, home=home)
         """For `Workspace` and `start_serve_node`. Its state is kept in a temporary folder."""
         self.env = client_variables(self.url, api_key) | {"RELAYLAB_HOME": str(home)}
@@ -73,6 +85,7 @@ class RelayWorkspace:
         self._control = control
         self._loop = loop
         self._client = Workspace(self.connection)
+        self._bridges = ExitStack()
         self._served: list[ServedNode] = []
         self._returned: set[str] = set()
 
@@ -83,12 +96,13 @@ class RelayWorkspace:
         self.close()
 
     def close(self) -> None:
-        """Stop its nodes and delete it."""
+        """Stop its nodes and Bridges, and delete it."""
         if not self.closed:
             self.closed = True
             with ExitStack() as stack:
                 stack.callback(self._delete)
                 stack.callback(lambda: self._loop.run(self._client.close()))
+                stack.callback(self._bridges.close)
                 for node in self._served:
                     stack.callback(node.stop)
 
@@ -174,11 +188,8 @@ class RelayWorkspace:
     ) -> T:
         """Poll until the condition gives something true, and return that. Fails with the recent journal."""
         __tracebackhide__ = True
-        deadline, pause = time.monotonic() + timeout, 0.001
-        while not (result := condition()):
-            if time.monotonic() > deadline:
-                raise self._gave_up(f"Waited {timeout:g} s for {what}.")
-            time.sleep(pause := min(pause * 1.5, 0.05))
+        if not (result := poll(condition, timeout)):
+            raise self._gave_up(f"Waited {timeout:g} s for {what}.")
         return result
 
     def invocations(self, action: str | None = None, *, status: str | None = None) -> list[Invocation]:
@@ -203,13 +214,26 @@ class RelayWorkspace:
         """Change how long things last in this workspace: `set_timers(node_expiry=1)`."""
         self._control.call("PATCH", f"/{self.id}", {"timers": seconds})
 
+    def set_profile(self, crewx: str) -> None:
+        """Switch the CrewX server's generation, with clients connected."""
+        self._control.call("PATCH", f"/{self.id}", {"crewx_profile": crewx})
+
+    def bridge(self, *, url: str | None = None) -> "Bridge":
+        """A newly enrolled machine, whose daemon is not started yet. It is stopped with the workspace."""
+        from broker_emulator.testing.bridge import Bridge
+
+        root = Path(self._bridges.enter_context(tempfile.TemporaryDirectory(prefix="bridge-")))
+        return self._bridges.enter_context(Bridge(self.crewx, root, url=url, explain=self._recent))
+
     def _delete(self) -> None:
         with suppress(BrokerError):  # the test may have deleted it
             self._control.call("DELETE", f"/{self.id}")
 
     def _gave_up(self, problem: str) -> AssertionError:
         ended = [f"The node {node.name!r} has stopped: {node.error}" for node in self._served if node.error]
-        # Without the successful reads, most of which are the wait's own.
+        return AssertionError("\n".join([problem, *ended, *self._recent()]))
+
+    def _recent(self) -> list[str]:
+        """Without the successful reads, most of which are the wait's own."""
         entries = [entry for entry in self.journal.entries() if entry.get("method") != "GET" or "code" in entry]
-        lines = [f"  {describe(entry)[:240]}" for entry in entries[-_JOURNAL_LINES:]]
-        return AssertionError("\n".join([problem, *ended, "The journal ends with:", *lines]))
+        return ["The journal ends with:", *(f"  {describe(entry)[:240]}" for entry in entries[-_JOURNAL_LINES:])]

@@ -6,6 +6,7 @@ from relay_sdk.cli.fleet import with_workspace
 
 def serve(url: Url = None, key: Key = None) -> None:
     """Serve the workspace's tools to an MCP client, on standard input and output."""
-    from relay_sdk.fleet import mcp
+    from relay_sdk.fleet.tools import fleet_tools
+    from relay_sdk.harness.tools import server
 
-    with_workspace(url, key, lambda workspace: mcp.serve(mcp.fleet_tools(workspace)))
+    with_workspace(url, key, lambda workspace: server.serve(fleet_tools(workspace)))

@@ -1,9 +1,7 @@
 """The files in which `broker-emulator serve` leaves its URL and keys, so that local clients need no set-up."""
 
-import ipaddress
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from relay_sdk.fleet.errors import ConfigurationError
 from relay_sdk.fleet.home import Record, file_for
@@ -15,6 +13,9 @@ class Discovery(Record):
     api_key: str
     admin_token: str
     started_at: float
+    slug: str = ""
+    user_token: str = ""
+    """A CrewX administrator's."""
 
     def is_at(self, url: str) -> bool:
         return canonical(self.url) == canonical(url)
@@ -22,14 +23,6 @@ class Discovery(Record):
 
 def path_for(home: Path, database: str) -> Path:
     return file_for(home / "emulators", database)
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def canonical(url: str) -> str:

@@ -8,10 +8,9 @@ from urllib.parse import quote
 
 import pydantic_core
 
-from relay_sdk.fleet.discovery import is_loopback
 from relay_sdk.fleet.errors import BrokerError, BrokerUnreachable, FleetError, is_passing
 from relay_sdk.wire import codec
-from relay_sdk.wire.names import EXTENSIONS_HEADER, HANDLER_UNAVAILABLE
+from relay_sdk.wire.names import EXTENSIONS_HEADER, HANDLER_UNAVAILABLE, is_loopback
 
 if TYPE_CHECKING:  # imported on first use, which a program that only defines a node never reaches
     import httpx
@@ -31,10 +30,10 @@ def unwrap(status: int, body: bytes, source: str) -> Any:
         return None
     try:
         envelope = pydantic_core.from_json(body)
-        if envelope["ok"] is True:
+        if envelope.get("ok") is True:
             return envelope.get("data")
         error = BrokerError(envelope["error"]["code"], envelope["error"]["message"], status)
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise BrokerUnreachable(f"{source} answered HTTP {status}, but not as an Agent Relay broker does") from None
     raise error
 

@@ -12,10 +12,10 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from relay_sdk.fleet import http
-from relay_sdk.fleet.discovery import is_loopback
 from relay_sdk.fleet.errors import BrokerError, BrokerUnreachable
 from relay_sdk.fleet.results import Results
 from relay_sdk.wire.codec import MAX_BYTES, Json, dumps
+from relay_sdk.wire.names import is_loopback
 
 _EVICTIONS = {
     "superseded": "Another process has taken over as this provider",

@@ -15,7 +15,7 @@ import psutil
 from relay_sdk.harness.child import Child
 
 GRACE_SECONDS = 3
-_MARK = "RELAYLAB_RUN"
+MARK = "RELAYLAB_RUN"
 _KEPT_LINES = 200
 
 
@@ -27,12 +27,13 @@ class Family:
     a descendant of any of those.
     """
 
-    def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, env: Mapping[str, str], mark: str | None = None) -> None:
+        """Given another process's `mark`, it can stop what that one has left behind."""
         self._folder = folder
-        self._mark = secrets.token_hex(12)
-        self._env = {**env, _MARK: self._mark}
+        self._mark = mark or secrets.token_hex(12)
+        self._env = {**env, MARK: self._mark}
         self._children: list[Child] = []
-        self._since = psutil.Process().create_time()
+        self._since = 0 if mark else psutil.Process().create_time()
 
     def start(self, argv: Sequence[str], on_line: Callable[[bytes], None], on_noise: Callable[[str], None]) -> Child:
         self._forget([child for child in self._children if child.ended.done() and not child.running])
@@ -79,7 +80,7 @@ class Family:
                 process = psutil.Process(pid)
                 if process.create_time() >= self._since and pid != os.getpid():
                     by_parent.setdefault(process.ppid(), []).append(process)
-                    if os.getpgid(pid) in leaders or process.environ().get(_MARK) == self._mark:
+                    if os.getpgid(pid) in leaders or process.environ().get(MARK) == self._mark:
                         found.append(process)
         for process in found:
             found += by_parent.pop(process.pid, [])

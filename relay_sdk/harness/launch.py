@@ -64,6 +64,8 @@ class Launch:
     """A further folder that the agent may read, such as its skills."""
     conversation_id: str | None = None
     """The conversation to resume."""
+    mark: str | None = None
+    """Set in each of its processes, so that a supervisor can find them."""
     start_seconds: float = 120
     turn_seconds: float = 3600
 

@@ -11,6 +11,7 @@ from relay_sdk.wire.names import mask_tokens
 SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN", re.IGNORECASE)
 _KEY_SHAPE = re.compile(r"\b(sk-|xai-|gh[pousr]_|AIza|Bearer )[\w.*~+/=-]{12,}")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_FOLDERS = re.compile(r"(?:(?<![\w:/.>~-])|(?<=file://))/(?:[\w.@+-]+/)+")
 _SHORTEST_SECRET = 8
 """A shorter value, such as `true`, would be found everywhere."""
 _DIAGNOSTIC_CHARACTERS = 1500
@@ -46,10 +47,13 @@ class Redactor:
         """For a log on this machine: also without terminal codes, or anything that looks like a key."""
         return _KEY_SHAPE.sub(r"\1***", self.answer(_TERMINAL_CODES.sub("", text)))
 
-    def diagnostic(self, text: str) -> str:
-        """For a server: also without local paths, and short. It is cut last, so that no cut splits a secret."""
-        text = self.noise(text)
+    def without_paths(self, text: str) -> str:
         for path, label in self._paths:
-            text = text.replace(path, label)
+            text = re.sub(rf"{re.escape(path)}(?![\w-])", label, text) if path in text else text
+        return text
+
+    def diagnostic(self, text: str) -> str:
+        """For a server: also without any local path, and short. It is cut last, so that no cut splits a secret."""
+        text = _FOLDERS.sub("<path>/", self.without_paths(self.noise(text)))
         half = _DIAGNOSTIC_CHARACTERS // 2
         return text.strip() if len(text) <= 2 * half else f"{text[:half]} [...] {text[-half:]}".strip()

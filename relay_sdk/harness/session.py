@@ -78,7 +78,7 @@ class Session(ABC):
         env = environment_for(launch.harness, {**launch.env, **self._own_variables()})
         self._command = command_of(launch.harness, env)
         self.redactor = Redactor.for_launch(launch, env, scratch)
-        self._family = Family(launch.folder, env)
+        self._family = Family(launch.folder, env, launch.mark)
         self._last_noise = ""
 
     async def start(self) -> None:

@@ -1,6 +1,8 @@
 """Names that both ends of the wire give a meaning to."""
 
+import ipaddress
 import re
+from urllib.parse import urlsplit
 
 EXTENSIONS_HEADER = "x-relay-lab-extensions"
 """The response header in which the emulator lists what it offers beyond the hosted protocol."""
@@ -35,7 +37,7 @@ GENERAL = "general"
 _REPO_SEGMENT = re.compile(r"[A-Za-z0-9_.-]+")
 _CHANNEL = re.compile(r"[a-z0-9][a-z0-9-]*")
 _MENTION = re.compile(r"(?<!\S)@([A-Za-z0-9_-]+)")
-_PREFIX = "(?:rk|at|nt|ot|wh)_live_|em_admin_"
+_PREFIX = "(?:rk|at|nt|ot|wh)_live_|em_admin_|crw[ur]_|crwb_(?:enroll|machine)_"
 _TOKEN = re.compile(rf"(\b(?:{_PREFIX})|(?:{_PREFIX})(?=[0-9a-f]{{8}}))[A-Za-z0-9_-]+")  # not chat_live_feed
 
 CHANNEL_RULE = "lower-case letters, digits and hyphens, not starting with a hyphen"
@@ -55,12 +57,20 @@ def is_channel_name(name: str) -> bool:
     return _CHANNEL.fullmatch(name) is not None
 
 
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 def mentions(text: str) -> list[str]:
     return list(dict.fromkeys(_MENTION.findall(text))) if "@" in text else []
 
 
 def mask_tokens(text: str) -> str:
     """Leave only the prefix of each token in `text`."""
-    if "_live_" not in text and "_admin_" not in text:  # much quicker than the search
+    if "_live_" not in text and "_admin_" not in text and "crw" not in text:  # much quicker than the search
         return text
     return _TOKEN.sub(r"\1***", text)

@@ -43,6 +43,15 @@ def answer_to(text, history):
         return f"The key is {os.environ['OPENAI_API_KEY']}"
     if text == "crash":
         sys.exit(f"Cannot open {Path.cwd()}/x with {os.environ['OPENAI_API_KEY']}")
+    if text == "where":
+        return f"I am in {Path.cwd()}/src, under {os.environ['HOME']}"
+    if text.startswith("spill "):  # in two writes, and where a diagnostic is cut
+        sys.stderr.write("x " * 360 + text[6:20])
+        sys.stderr.flush()
+        sys.stderr.write(f"{text[20:]} in {Path.cwd()} with {sys.executable} " + "y " * 400)
+        sys.exit(9)
+    if text == "holder":  # it leaves the group, and keeps standard output open
+        subprocess.Popen(["sleep", "1001"], start_new_session=True)
     if text == "daemon":  # a tool in a session of its own, whose parent has gone and which ignores SIGTERM
         subprocess.run(["sh", "-c", "trap '' TERM; sleep 1000 >/dev/null 2>&1 &"], start_new_session=True, check=True)
     return f"turn {len(history)}: {len(text)} characters"
@@ -130,6 +139,8 @@ if START == "exit-3":
 if START == "gate":
     while not Path("gate").exists():
         time.sleep(0.01)
+if START == "hang":
+    time.sleep(1000)
 if START == "stubborn":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if START == "noisy":

@@ -9,8 +9,9 @@ import psutil
 import pytest
 from mcp import Client, StdioServerParameters
 
-from relay_sdk.fleet import Connection, ServeOptions, define_node, spawn, start_serve_node
-from relay_sdk.fleet.workers.tool_server import serve_tools
+from relay_sdk.fleet import Connection, ServeOptions, Workspace, define_node, spawn, start_serve_node
+from relay_sdk.fleet.tools import messaging_tools
+from relay_sdk.harness.tools.loopback import serve_tools
 from support import eventually, processes_in, subset
 
 
@@ -216,7 +217,10 @@ async def test_a_link_lost_during_a_spawn_makes_one_worker(relay_workspace, behi
 
 async def test_the_messaging_tools_act_as_the_worker_and_only_for_it(relay_workspace, api, alice):
     connection = Connection(relay_workspace.url, agent_token=api.agent("w1").token)
-    async with serve_tools(connection, lambda: {"hop": 1}) as server:
+    async with (
+        Workspace(connection) as workspace,
+        serve_tools(messaging_tools(workspace, lambda: {"hop": 1})) as server,
+    ):
         assert server.command == sys.executable
         async with Client(StdioServerParameters(command=server.command, args=[*server.args], env=server.env)) as tools:
             assert "spawn" not in [tool.name for tool in (await tools.list_tools()).tools]

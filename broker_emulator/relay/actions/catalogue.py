@@ -1,11 +1,11 @@
 """The actions that can be invoked: those that providers offer, and those registered over HTTP."""
 
+from broker_emulator.core.api import Answer, Body, Name, Routes
 from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import Refusal, not_found
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import invocations
 from broker_emulator.relay.agents import identity
-from broker_emulator.relay.api import Answer, Body, Name, Routes
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.nodes import roster
 from broker_emulator.relay.nodes.link import DEFAULT_PROVIDER

@@ -5,11 +5,11 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from broker_emulator.core import tokens
+from broker_emulator.core.api import Body, Name, Routes
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import invocations, recovery
 from broker_emulator.relay.agents import hosting, identity, removal
-from broker_emulator.relay.api import Body, Name, Routes
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.nodes import roster
 from broker_emulator.relay.tables import Agent, Invocation, Node, Provider

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from broker_emulator.core.api import REPLAYED, Answer, Body, Hold, Params, Routes, WaitMs, idempotency_key
 from broker_emulator.core.errors import Refusal, not_found
 from broker_emulator.core.http import Headers
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay import idempotency
 from broker_emulator.relay.actions import catalogue, invocations, placement, releasing, spawning
-from broker_emulator.relay.api import REPLAYED, Answer, Body, Hold, Params, Routes, WaitMs, idempotency_key
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.deliveries import notices
 from broker_emulator.relay.departures import Departure, hosted_differs

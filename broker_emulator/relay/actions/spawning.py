@@ -2,10 +2,10 @@
 
 from typing import Literal
 
+from broker_emulator.core.api import Body, Name, Routes
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import invocations, placement
-from broker_emulator.relay.api import Body, Name, Routes
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.nodes import roster
 from broker_emulator.relay.nodes.link import Link

@@ -1,13 +1,13 @@
 """The frames with which a provider tells the broker about its agents."""
 
 from broker_emulator.core import tokens
+from broker_emulator.core.api import MAX_NAME_LENGTH
 from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import invocations, recovery
 from broker_emulator.relay.agents import hosting, identity
-from broker_emulator.relay.api import MAX_NAME_LENGTH
 from broker_emulator.relay.departures import Departure, hosted_differs
 from broker_emulator.relay.messages import reading
 from broker_emulator.relay.nodes.link import Link

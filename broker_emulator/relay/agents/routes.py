@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from broker_emulator.core import tokens
+from broker_emulator.core.api import NO_DATA, Body, Limit, Name, Params, Routes, capped
 from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.sql import columns, select
@@ -10,7 +11,6 @@ from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import catalogue
 from broker_emulator.relay.agents import hosting, identity, presence, removal
-from broker_emulator.relay.api import NO_DATA, Body, Limit, Name, Params, Routes, capped
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.deliveries import mailbox
 from broker_emulator.relay.deliveries.routes import MODES

@@ -1,10 +1,10 @@
 """The channel routes."""
 
+from broker_emulator.core.api import Body, Name, Params, Routes
 from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.agents import identity
-from broker_emulator.relay.api import Body, Name, Params, Routes
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.channels import membership
 from broker_emulator.relay.deliveries import notices

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
+from broker_emulator.core.api import Body, Hold, Limit, Moment, Params, Routes, WaitMs, capped
 from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import not_found
 from broker_emulator.core.sql import columns, select
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.api import Body, Hold, Limit, Moment, Params, Routes, WaitMs, capped
 from broker_emulator.relay.deliveries import mailbox
 from broker_emulator.relay.messages import reading, views
 from broker_emulator.relay.tables import Agent, Delivery, Message, Node

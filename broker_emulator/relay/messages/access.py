@@ -5,10 +5,10 @@ from typing import Annotated
 import sqlalchemy as sa
 from pydantic import AfterValidator, Field
 
+from broker_emulator.core.api import Limit, Params, capped
 from broker_emulator.core.errors import not_found
 from broker_emulator.core.sql import columns, select
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.api import Limit, Params, capped
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.channels.membership import LAST_ID
 from broker_emulator.relay.stream.visibility import sees

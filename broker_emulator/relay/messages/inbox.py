@@ -4,10 +4,10 @@ import heapq
 
 import sqlalchemy as sa
 
+from broker_emulator.core.api import Routes
 from broker_emulator.core.clock import iso
 from broker_emulator.core.sql import columns, select, within
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.api import Routes
 from broker_emulator.relay.messages import conversations, views
 from broker_emulator.relay.tables import Agent, Channel, Member, Mention, Message, Reaction
 from relay_sdk.wire.codec import Json

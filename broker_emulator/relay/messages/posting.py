@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from broker_emulator.core.api import Body, Text
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.sql import Query, columns, table_of
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.api import Body, Text
 from broker_emulator.relay.deliveries import mailbox
 from broker_emulator.relay.messages import views
 from broker_emulator.relay.stream.events import Event, publish

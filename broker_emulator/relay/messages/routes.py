@@ -4,13 +4,13 @@ from typing import Annotated
 
 from pydantic import Field
 
+from broker_emulator.core.api import Answer, Body, Name, Routes, idempotency_key
 from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import Refusal, not_found
 from broker_emulator.core.http import Headers
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay import idempotency
 from broker_emulator.relay.agents import identity
-from broker_emulator.relay.api import Answer, Body, Name, Routes, idempotency_key
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.channels import membership
 from broker_emulator.relay.deliveries import notices

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from pydantic import Field
 
+from broker_emulator.core.api import Limit, Name, Routes, capped
 from broker_emulator.core.sql import Query
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.api import Limit, Name, Routes, capped
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.messages import access, views
 from broker_emulator.relay.stream.visibility import created_after

@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from broker_emulator.core import tokens
+from broker_emulator.core.api import Body, Name, Routes
 from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import Refusal, not_found
 from broker_emulator.core.http import Headers, bearer
@@ -12,7 +13,6 @@ from broker_emulator.core.sql import Query, columns, table_of
 from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.agents import identity
-from broker_emulator.relay.api import Body, Name, Routes
 from broker_emulator.relay.channels import membership
 from broker_emulator.relay.messages import posting
 from broker_emulator.relay.stream.events import Event, publish

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from broker_emulator.core import tokens
+from broker_emulator.core.api import Body, Limit, Name, Params, Routes, capped
 from broker_emulator.core.clock import iso
 from broker_emulator.core.effects import Close
 from broker_emulator.core.errors import Refusal, not_found
@@ -11,7 +12,6 @@ from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import recovery
 from broker_emulator.relay.agents import hosting, identity
-from broker_emulator.relay.api import Body, Limit, Name, Params, Routes, capped
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.deliveries import mailbox
 from broker_emulator.relay.nodes import providers, roster

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from broker_emulator.core import logs, tokens
+from broker_emulator.core.api import Body, Limit, Moment, Name, Params, Routes, capped
 from broker_emulator.core.clock import iso
 from broker_emulator.core.effects import Close
 from broker_emulator.core.errors import Refusal, not_found
 from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.api import Body, Limit, Moment, Name, Params, Routes, capped
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.stream import events
 from broker_emulator.relay.stream.visibility import sees_event

@@ -1,9 +1,9 @@
 """The trigger routes."""
 
+from broker_emulator.core.api import Body, Name, Routes
 from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import Refusal, not_found
 from broker_emulator.core.tx import Tx
-from broker_emulator.relay.api import Body, Name, Routes
 from broker_emulator.relay.tables import Trigger
 from broker_emulator.relay.triggers import jobs
 from relay_sdk.wire.codec import Json

@@ -16,9 +16,9 @@ from relay_sdk.fleet.spawning.plan import Plan
 from relay_sdk.fleet.uplink import Uplink
 from relay_sdk.fleet.workers import scratch
 from relay_sdk.fleet.workers.membership import Membership
-from relay_sdk.fleet.workers.tool_server import load_tools
 from relay_sdk.fleet.workers.worker import HostedWorker
 from relay_sdk.harness import HarnessError, check_launch, check_machine, load_driver
+from relay_sdk.harness.tools.loopback import load_server
 from relay_sdk.wire.codec import Json
 from relay_sdk.wire.names import OWN_CAPACITY
 
@@ -70,7 +70,7 @@ class WorkerHost:
             for harness in (harness for harnesses in spawns for harness in harnesses):
                 load_driver(harness)
             if any(not harnesses or harnesses[0].id != "scripted" for harnesses in spawns):
-                load_tools()
+                load_server()
 
         if spawns:
             self._keep(asyncio.to_thread(load))

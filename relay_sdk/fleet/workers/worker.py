@@ -11,11 +11,13 @@ from relay_sdk.fleet.connection import Connection
 from relay_sdk.fleet.errors import BrokerError, FleetError, SpawnFailed
 from relay_sdk.fleet.events import Events
 from relay_sdk.fleet.spawning.plan import Plan
+from relay_sdk.fleet.tools import messaging_tools
 from relay_sdk.fleet.workers import prompts, scratch
 from relay_sdk.fleet.workers.membership import Membership
 from relay_sdk.fleet.workers.prompts import Prompt
-from relay_sdk.fleet.workers.tool_server import TOOLS, serve_tools
+from relay_sdk.fleet.workspace import Workspace
 from relay_sdk.harness import HarnessError, Launch, RunLog, Session, load_driver
+from relay_sdk.harness.tools.loopback import serve_tools
 from relay_sdk.wire.codec import Json
 
 
@@ -114,8 +116,9 @@ class HostedWorker:
         env |= {"RELAY_BASE_URL": url, "RELAY_AGENT_TOKEN": token, "RELAY_AGENT_NAME": self._plan.name}
         servers = dict(launch.mcp_servers)
         if driver.takes_mcp:
-            connection = Connection(url, agent_token=token, home=self._home)
-            servers[TOOLS] = await stack.enter_async_context(serve_tools(connection, self._next_hop))
+            workspace = await stack.enter_async_context(Workspace(Connection(url, agent_token=token, home=self._home)))
+            toolbox = messaging_tools(workspace, self._next_hop)
+            servers[toolbox.name] = await stack.enter_async_context(serve_tools(toolbox))
         briefing = prompts.briefing(self._plan, has_tools=driver.takes_mcp) if self._plan.relay_prompt else ""
         instructions = "\n\n".join(filter(None, [launch.instructions, briefing]))
         return replace(launch, env=env, mcp_servers=servers, instructions=instructions)

@@ -13,6 +13,7 @@ from relay_sdk.harness.session import Session
 
 _SIGNED_OUT = re.compile(r"\b401\b|not logged in|no api key|authentication (failed|source)", re.IGNORECASE)
 """None of the four gives a code for this in every case."""
+_FORGOTTEN = re.compile(r"no (conversation|rollout) found", re.IGNORECASE)
 
 
 @dataclass
@@ -84,6 +85,11 @@ class NativeSession(Session):
     def _failure(self, turn: Turn, status: int) -> HarnessError:
         if _SIGNED_OUT.search(said := turn.error or self._last_noise.strip()):
             return signed_out(self._title, said)
+        if self.conversation_id is not None and _FORGOTTEN.search(said):
+            self.conversation_id = None
+            return HarnessError(
+                "conversation_lost", f"{self._title} has lost the conversation. The next turn starts anew."
+            )
         if turn.error is not None:
             return HarnessError("turn_failed", f"{self._title} failed: {turn.error}")
         return self._ended_early(status, "before it had finished its turn")

@@ -1,29 +1,27 @@
-"""A worker's messaging tools, served from the node.
+"""Serves a toolbox to a harness from this process, behind a password, since other users can reach loopback.
 
 Importing the MCP library takes about a second, and a native harness starts its MCP servers for every turn. So the
-harness starts `tool_pipe.py`, which only joins its standard streams to a loopback socket.
+harness starts `pipe.py`, which only joins its standard streams to a loopback socket.
 """
 
 import asyncio
 import importlib
 import secrets
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from relay_sdk.fleet.connection import Connection
-from relay_sdk.fleet.workspace import Workspace
-from relay_sdk.harness import McpCommand
-from relay_sdk.wire.codec import MAX_BYTES, Json
+from relay_sdk.harness.launch import McpCommand
+from relay_sdk.harness.tools import Toolbox
+from relay_sdk.wire.codec import MAX_BYTES
 
-TOOLS = "agent-relay"
 _GREETING_SECONDS = 10
 
 
-def load_tools() -> Any:
-    return importlib.import_module("relay_sdk.fleet.mcp")
+def load_server() -> Any:
+    return importlib.import_module("relay_sdk.harness.tools.server")
 
 
 class _Lines:
@@ -45,8 +43,7 @@ class _Lines:
 
 
 @asynccontextmanager
-async def serve_tools(connection: Connection, data: Callable[[], Json]) -> AsyncIterator[McpCommand]:
-    """`data` gives what is attached to each post."""
+async def serve_tools(toolbox: Toolbox) -> AsyncIterator[McpCommand]:
     password = secrets.token_hex(24)
     visits: set[asyncio.Task[None]] = set()
 
@@ -55,9 +52,7 @@ async def serve_tools(connection: Connection, data: Callable[[], Json]) -> Async
             with suppress(Exception):  # the harness has gone, or this was not the harness
                 greeting = await asyncio.wait_for(reader.readexactly(len(password)), _GREETING_SECONDS)
                 if secrets.compare_digest(greeting, password.encode()):
-                    mcp = await asyncio.to_thread(load_tools)
-                    async with Workspace(connection) as workspace:
-                        await mcp.serve(mcp.messaging_tools(workspace, data), _Lines(reader, writer))
+                    await (await asyncio.to_thread(load_server)).serve(toolbox, _Lines(reader, writer))
         finally:
             writer.close()
 
@@ -67,7 +62,7 @@ async def serve_tools(connection: Connection, data: Callable[[], Json]) -> Async
 
     server = await asyncio.start_server(accept, "127.0.0.1", 0, limit=MAX_BYTES)
     try:
-        arguments = ("-I", "-S", str(Path(__file__).with_name("tool_pipe.py")), str(server.sockets[0].getsockname()[1]))
+        arguments = ("-I", "-S", str(Path(__file__).with_name("pipe.py")), str(server.sockets[0].getsockname()[1]))
         yield McpCommand(sys.executable, arguments, {"RELAYLAB_TOOLS_TOKEN": password})
     finally:
         server.close()

@@ -1,62 +1,54 @@
 """A workspace as MCP tools."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
-from mcp import types
-from mcp.server.lowlevel import Server
-from mcp.server.stdio import stdio_server
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from pydantic_core import from_json
+from pydantic import Field
 
-from relay_sdk.fleet.actions import Action
-from relay_sdk.fleet.errors import ActionError, DefinitionError, FleetError
+from relay_sdk.fleet.errors import DefinitionError, FleetError
 from relay_sdk.fleet.workspace import Workspace
 from relay_sdk.harness import Level
-from relay_sdk.wire.codec import Json, dumps, explain
-from relay_sdk.wire.version import VERSION
+from relay_sdk.harness.tools import Arguments, Toolbox
+from relay_sdk.wire.codec import Json
 
-Tools = list[Callable[..., Any]]
+NAME = "agent-relay"
+
 Place = Annotated[str, Field(description="A channel, or @name for the direct conversation with that agent.")]
 
 
-class _Arguments(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Post(_Arguments):
+class Post(Arguments):
     channel: Place
     text: str
 
 
-class Direct(_Arguments):
+class Direct(Arguments):
     to: str = Field(description="An agent's name.")
     text: str
 
 
-class Reply(_Arguments):
+class Reply(Arguments):
     message_id: str
     text: str
 
 
-class Read(_Arguments):
+class Read(Arguments):
     channel: Place
     limit: int = Field(default=20, ge=1, le=100)
 
 
-class Query(_Arguments):
+class Query(Arguments):
     capability: str | None = Field(default=None, description="Such as spawn:claude.")
     name: str | None = None
 
 
-class Invoke(_Arguments):
+class Invoke(Arguments):
     action: str
-    input: Json = {}
+    input: Json = {}  # noqa: RUF012
     node: str | None = None
     timeout: float = Field(default=60, gt=0, description="Seconds.")
 
 
-class Spawn(_Arguments):
+class Spawn(Arguments):
     name: str = Field(description="The worker's name.")
     cli: str | None = Field(default=None, description="A harness, such as claude or codex. Give this or persona.")
     persona: str | None = Field(default=None, description="An id, or the path of a JSON file in the node's project.")
@@ -80,16 +72,16 @@ class Spawn(_Arguments):
     objective: str | None = None
 
 
-class Confirm(_Arguments):
+class Confirm(Arguments):
     invocation_id: str
 
 
-class Release(_Arguments):
+class Release(Arguments):
     name: str
     delete_agent: bool = Field(default=False, description="Also take it off the roster.")
 
 
-def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict) -> Tools:
+def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict) -> Toolbox:
     """An official broker runs whichever `agent-relay mcp` is on its PATH, and needs the names of the first four."""
 
     async def post_message(input: Post) -> object:
@@ -104,7 +96,7 @@ def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict) -> To
         """Post in a message's thread."""
         return {"message": await workspace.reply(input.message_id, input.text, data=data())}
 
-    async def check_inbox(input: _Arguments) -> object:
+    async def check_inbox(input: Arguments) -> object:
         """List your unread channels and direct messages, and your mentions."""
         return await workspace.inbox()
 
@@ -113,14 +105,14 @@ def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict) -> To
         found = await workspace.messages(input.channel, limit=input.limit)
         return {"messages": [each.model_dump(include={"id", "agent_name", "text", "created_at"}) for each in found]}
 
-    async def list_agents(input: _Arguments) -> object:
+    async def list_agents(input: Arguments) -> object:
         """List the workspace's agents and people, and whether each is online."""
         return {"agents": await workspace.presence()}
 
-    return [post_message, send_dm, reply_to_thread, check_inbox, read_messages, list_agents]
+    return Toolbox(NAME, [post_message, send_dm, reply_to_thread, check_inbox, read_messages, list_agents], FleetError)
 
 
-def fleet_tools(workspace: Workspace) -> Tools:
+def fleet_tools(workspace: Workspace) -> Toolbox:
     async def query_nodes(input: Query) -> object:
         """List the fleet's nodes, with their capabilities and repositories."""
         found = await workspace.nodes(capability=input.capability, name=input.name)
@@ -158,32 +150,5 @@ def fleet_tools(workspace: Workspace) -> Tools:
         await workspace.release(input.name, delete_agent=input.delete_agent)
         return {"released": input.name}
 
-    return [spawn, confirm_spawn, release, query_nodes, invoke_action, *messaging_tools(workspace)]
-
-
-async def serve(tools: Tools, stream: Any = None) -> None:
-    """On standard input and output, or on `stream`, until that ends."""
-    actions = {tool.__name__: Action(tool) for tool in tools}
-
-    async def list_tools(*_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(
-            tools=[
-                types.Tool(name=name, description=action.description, input_schema=action.input_schema or {})
-                for name, action in actions.items()
-            ]
-        )
-
-    async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
-        try:
-            if (action := actions.get(call.name)) is None or action.input_type is None:
-                raise FleetError(f"There is no tool {call.name[:100]!r}")
-            text = dumps(await action(action.input_type.validate_python(call.arguments or {}))).decode()
-        except (FleetError, ValidationError) as error:
-            text = explain(error) if isinstance(error, ValidationError) else str(error)
-            text = f"{error.code}: {text}" if isinstance(error, ActionError) else text
-            return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
-        return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=from_json(text))
-
-    server = Server("agent-relay", version=VERSION, on_list_tools=list_tools, on_call_tool=call_tool)
-    async with stdio_server(stream, stream) as (incoming, outgoing):
-        await server.run(incoming, outgoing, server.create_initialization_options())
+    messaging = messaging_tools(workspace).tools
+    return Toolbox(NAME, [spawn, confirm_spawn, release, query_nodes, invoke_action, *messaging], FleetError)

@@ -1,10 +1,10 @@
-"""Declares `/v1` routes. A route is an operation whose parameters say what to parse from the request.
+"""Declares routes. A route is an operation whose parameters say what to parse from the request.
 
     @routes.post("/v1/nodes/{name}/agents", who="W", status=201)
     def bind(tx: Tx, name: str, body: Bind) -> Json: ...
 
 After `tx` it may ask for its path parameters, `body` and `query` (pydantic models), `headers`, `caller`, and `agent`
-(the caller, who must then be one). It returns the envelope's `data`, an `Answer` or a `Hold`.
+(the caller, who must then be one). It returns the answer's data, an `Answer`, a `Hold` or a `Poll`.
 """
 
 import inspect
@@ -82,6 +82,14 @@ class Hold(NamedTuple):
     headers: tuple[tuple[bytes, bytes], ...] = ()
 
 
+class Poll(NamedTuple):
+    """Keep the request open in the same way, and then run it once more. If that polls too, answer `otherwise`."""
+
+    key: str
+    timeout_ms: int
+    otherwise: object
+
+
 NO_DATA = object()
 """Returned by the routes whose envelope is only `{"ok": true}`."""
 
@@ -91,7 +99,7 @@ class Endpoint:
     method: str
     path: str
     who: str
-    """The kinds of token that it takes (see `auth.LETTERS`). Empty if it needs none, or checks its own."""
+    """The kinds of token that it takes, as its service names them. Empty if it needs none, or checks its own."""
     scope: str | None
     """The scope that an observer needs."""
     status: int
@@ -105,6 +113,9 @@ class Routes(list[Endpoint]):
 
     def post(self, path: str, *, who: str, status: int = 200) -> Callable[[F], F]:
         return self._add("POST", path, who, None, status)
+
+    def put(self, path: str, *, who: str) -> Callable[[F], F]:
+        return self._add("PUT", path, who, None, 200)
 
     def patch(self, path: str, *, who: str) -> Callable[[F], F]:
         return self._add("PATCH", path, who, None, 200)

@@ -1,0 +1,1 @@
+"""CrewX Bridge: enrolls a machine, and supervises the coding agents that its workspace starts there."""

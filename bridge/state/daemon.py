@@ -1,0 +1,53 @@
+"""The daemon's lock, and what it tells the other commands of itself."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from bridge.errors import BridgeError
+from bridge.state.home import Busy, Home, Stored, locked, save
+
+RE_ENROLL = "The server refuses this machine. Enroll it again with `crewx-bridge enroll`, and restart Bridge."
+_PROBE_SECONDS = 0.5
+"""`status` takes the lock for an instant, to see whether it is free."""
+
+
+class DaemonState(Stored):
+    pid: int = 0
+    version: str = "unknown"
+    machine_id: str | None = None
+    connection: str = "starting"
+    """`starting`, `connected`, `unreachable`, `rejected` or `unauthorized`."""
+    problem: str | None = None
+
+
+def publish(home: Home, state: DaemonState) -> None:
+    with suppress(BridgeError):  # a full disk must not stop the heartbeats
+        save(home.path / "daemon.json", state)
+
+
+def published(home: Home) -> DaemonState:
+    with suppress(OSError, ValueError):
+        return DaemonState.model_validate_json((home.path / "daemon.json").read_bytes())
+    return DaemonState()
+
+
+def running(home: Home) -> DaemonState | None:
+    try:
+        with locked(home.folder() / "daemon.lock", 0.05):
+            return None
+    except Busy:
+        return published(home)
+
+
+@contextmanager
+def exclusive(home: Home) -> Iterator[None]:
+    """For the daemon, and for what may be done only while there is none."""
+    home.check()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(home.folder() / "daemon.lock", _PROBE_SECONDS))
+        except Busy:
+            owner = f", as process {pid}" if (pid := published(home).pid) else ""
+            raise BridgeError(f"Bridge is already running for this user{owner}. Stop it first.") from None
+        (home.path / "daemon.json").unlink(missing_ok=True)
+        yield

@@ -1,0 +1,51 @@
+"""Users, and their roles in workspaces."""
+
+import sqlalchemy as sa
+
+from broker_emulator.core import tokens
+from broker_emulator.core.api import Routes
+from broker_emulator.core.errors import not_found
+from broker_emulator.core.sql import Query, columns, table_of
+from broker_emulator.core.tables import Workspace
+from broker_emulator.core.tokens import Kind
+from broker_emulator.core.tx import Tx
+from broker_emulator.crewx.tables import CrewUser
+from relay_sdk.wire.codec import Json
+
+routes = Routes()
+
+_user, _workspace = columns(CrewUser), columns(Workspace)
+_PLACES = Query[tuple[str, str, str, str, str]](
+    sa.select(_user.name.label("user"), _workspace.workspace_id, _workspace.slug, _workspace.name, _user.role)
+    .select_from(table_of(CrewUser).join(table_of(Workspace), _user.workspace_id == _workspace.workspace_id))
+    .where(_user.id == sa.bindparam("id"))
+    .order_by(_workspace.workspace_id)
+)
+_FOUNDER = "admin"
+
+
+def add(tx: Tx, name: str, role: str, id: str | None = None) -> Json:
+    """With `id`, that user joins this workspace too, or has their role here changed."""
+    if id is not None:
+        if not (places := tx.run(_PLACES, id=id)):
+            raise not_found("user", id)
+        name = places[0][0]
+        tx.delete(CrewUser, id=id)
+    user = tx.insert(CrewUser, id=id or f"usr_{tx.new_id()}", name=name, role=role)
+    return {"id": user.id, "name": name, "role": role, "token": tokens.issue(tx, Kind.USER, user.id)}
+
+
+def founders_token(tx: Tx, known: str | None = None) -> str:
+    """The token of the workspace's first administrator, who is made if need be. A lost one is replaced."""
+    if (founder := next(iter(tx.all(CrewUser, name=_FOUNDER, role="admin")), None)) is None:
+        return str(add(tx, _FOUNDER, "admin")["token"])
+    if known is not None and tokens.is_current(tx, tokens.digest(known), founder.id):
+        return known
+    return tokens.replace(tx, Kind.USER, founder.id)
+
+
+@routes.get("/api/me", who="user")
+def me(tx: Tx, caller: str) -> Json:
+    places = tx.run(_PLACES, id=caller)
+    workspaces = [dict(zip(("id", "slug", "name", "role"), place[1:], strict=True)) for place in places]
+    return {"id": caller, "name": places[0][0], "workspaces": workspaces}
