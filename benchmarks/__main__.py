@@ -1,4 +1,4 @@
-"""python -m benchmarks [round-trip] [messaging] [workers] [interfaces]. Exits 1 if a goal is missed."""
+"""python -m benchmarks [round-trip] [messaging] [workers] [bridge] [interfaces]. Exits 1 if a goal is missed."""
 
 import argparse
 import os
@@ -7,9 +7,9 @@ import sqlite3
 
 import uvloop
 
-from benchmarks import interfaces, messaging, round_trip, workers
+from benchmarks import bridges, interfaces, messaging, round_trip, workers
 
-PARTS = ("round-trip", "messaging", "workers", "interfaces")
+PARTS = ("round-trip", "messaging", "workers", "bridge", "interfaces")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
@@ -29,6 +29,8 @@ if "messaging" in parts:
     met.append(uvloop.run(messaging.run()))
 if "workers" in parts:
     met.append(uvloop.run(workers.run()))
+if "bridge" in parts:
+    met.append(bridges.run())
 if "interfaces" in parts:
     interfaces.run()
 raise SystemExit(0 if all(met) else 1)

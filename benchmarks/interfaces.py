@@ -52,6 +52,7 @@ def run() -> None:
         rows.append(["`broker-emulator serve`, until ready", f"{load.p50(starts):,.0f}"])
         for command in (["--help"], ["fleet", "nodes"], ["fleet", "invoke", "echo", '{"n": 1, "text": ""}']):
             rows.append([f"`agent-relay {' '.join(command[:2])}`", python("-m", "relay_sdk.cli", *command)])
+        rows.append(["`crewx-bridge --help`", python("-m", "bridge", "--help")])
 
     with Emulator() as emulator:
 

@@ -1,6 +1,7 @@
 """`enroll`, `serve`, `status` and `doctor`."""
 
 import logging
+import signal
 from typing import Annotated
 
 import typer
@@ -49,6 +50,7 @@ def serve(
     once: Annotated[bool, typer.Option("--once", help="One heartbeat and one claim. Then stop.")] = False,
 ) -> None:
     """Run the daemon. Ctrl-C stops its agents for good; after SIGTERM they come back with the next daemon."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until the daemon takes it: Python can lose one during an import
     import asyncio
 
     from bridge.daemon import serving

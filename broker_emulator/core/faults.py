@@ -18,7 +18,7 @@ _CODES = {401: "unauthorized", 403: "forbidden", 404: "not_found", 422: "validat
 
 
 class Fault(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
     effect: Literal["error", "delay", "drop_request", "drop_response", "duplicate", "disconnect", "freeze"]
     method: Annotated[str, Field(pattern=r"^(?i:GET|POST|PUT|PATCH|DELETE)$")] | None = None

@@ -153,11 +153,10 @@ class Bridge:
         __tracebackhide__ = True
 
         def met() -> T | None:
-            ended = self.process is not None and self.process.poll() is not None
-            if not (result := condition()) and ended and self.process is not None:
-                raise self._gave_up(
-                    f"The daemon exited with status {self.process.returncode}, while waiting for {what}."
-                )
+            process = self.process
+            ended = process is not None and process.poll() is not None
+            if not (result := condition()) and process is not None and ended and process is self.process:
+                raise self._gave_up(f"The daemon exited with status {process.returncode}, while waiting for {what}.")
             return result
 
         if not (result := poll(met, timeout)):

@@ -215,7 +215,8 @@ def test_an_earlier_generation(agent, machine, relay_workspace, held, profile):
     assert (refused.status_code, refused.json()["error"]["fields"]) == (422, {"health": ["is not accepted"]})
     machine.beat()
     agent.call("POST", "/start")
-    assert "runner_scope" not in (start := machine.claim())
+    start = machine.claim()
+    assert "runner_scope" not in start
     outcome = machine.request("PUT", f"/commands/{start['id']}/outcome", {"status": "succeeded"})
     if profile == "previous":
         assert (outcome.status_code, outcome.content) == (405, b"")

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -178,6 +180,33 @@ def test_claudes_shell_is_confined_at_standard(relay_workspace, folder, tmp_path
     said = ask(call("Bash", command=f"sh -c 'echo $((6 * 7)) > inside.txt; echo x > {tmp_path}/outside.txt'"))
     assert (folder / "inside.txt").exists(), said
     assert not (tmp_path / "outside.txt").exists()
+
+
+@pytest.mark.parametrize("adapter", ["codex", "claude", "acp:fast-agent"])
+def test_bridge_runs_it_and_resumes_its_conversation(relay_workspace, tmp_path, adapter):
+    bridge = relay_workspace.bridge()
+    bridge.env = {**os.environ, **bridge.env, "PATH": os.environ["PATH"], "CODEX_HOME": str(tmp_path / ".codex")}
+    bridge.start()
+    agent = bridge.create_agent(adapter=adapter, permission="read_only")
+    assert bridge.start_agent(agent)["diagnostic"] is None
+    assert bridge.ask(agent, "note-one", timeout=PATIENCE) == "I heard note-one"
+    bridge.restart()
+    bridge.wait_until(lambda: bridge.crewx.agent(agent)["state"] == "running", timeout=PATIENCE)
+    assert bridge.ask(agent, "note-two", timeout=PATIENCE) == "I heard note-one note-two"
+    tool = {"codex": "mcp__crewx/post_message", "claude": "mcp__crewx__post_message"}.get(
+        adapter, "crewx__post_message"
+    )
+    bridge.ask(agent, call(tool, text="by proxy"), timeout=PATIENCE)
+    assert "by proxy" in [each["text"] for each in bridge.crewx.messages(agent)]
+
+    if adapter != "acp:fast-agent":
+        shutil.rmtree(
+            tmp_path / ".codex/sessions" if adapter == "codex" else Path(bridge.env["HOME"], ".claude/projects")
+        )
+        assert bridge.ask(agent, "note-three", timeout=PATIENCE).startswith("conversation_lost")
+        assert bridge.ask(agent, "note-four", timeout=PATIENCE) == "I heard note-four"
+    bridge.stop_agent(agent)
+    assert processes_in(bridge.folder) == []
 
 
 def test_the_probes_read_their_versions(shell):

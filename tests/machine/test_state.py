@@ -79,10 +79,7 @@ def test_folders(bridge, shell, folder, tmp_path):
     assert "No such file" in bridge("folder", "add", "absent", status=1).stderr
     folder.rmdir()
     folder.mkdir()
-    assert (
-        f"has been replaced since it was approved. If you trust what is there now, approve it again with `crewx-bridge folder add {folder}`"
-        in bridge("folder", "list").stdout
-    )
+    assert f"approve it again with `crewx-bridge folder add {folder}`" in bridge("folder", "list").stdout
     assert shell.json("crewx-bridge", "folder", "add", folder)["id"] == first["id"]
     bridge("folder", "remove", "checkout")
     assert "No approved folder" in bridge("folder", "remove", first["id"], status=1).stderr

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from bridge.state import daemon
 from support import ROOT, processes_in
 
 pytestmark = pytest.mark.crashes
@@ -43,12 +44,7 @@ class Story:
                 self.launch()
             return condition()
 
-        while True:
-            try:
-                return self.machine.wait_until(met, timeout=60)
-            except AssertionError as error:  # it died between the two looks at it
-                if "exited with status -9" not in str(error):
-                    raise
+        return self.machine.wait_until(met, timeout=60)
 
     def order(self, agent, verb):
         command = self.machine.crewx.call("POST", f"/agents/{agent}/{verb}")["command_id"]
@@ -83,7 +79,7 @@ def test_the_daemon_is_killed_at_a_write(machine, relay_workspace, tmp_path, whe
     relay_workspace.set_profile(PROFILES[number % 3 if when == "after" else 0])
     story = Story(machine, relay_workspace, tmp_path, [(when, number)])
     started = story.play()
-    story.until(lambda: story.deaths == 1)
+    story.until(lambda: story.deaths == 1 and daemon.published(machine.home).pid == machine.process.pid)
     # From its decision to spawn until the runner has its brief, a start cannot be saved.
     lost = (when, number) in [("after", 3), ("before", 4), ("after", 4)]
     assert started.get("diagnostic", {}).get("code") == ("runner_exited" if lost else None)
@@ -130,6 +126,7 @@ def test_random_faults(machine, relay_workspace, tmp_path, seed):
         relay_workspace.faults.add(**dice.choice(effects), path=dice.choice(ROUTES), times=dice.randint(1, 2))
     crashes = [(dice.choice(["before", "after"]), dice.randint(1, 8)) for _ in range(3)]
     Story(machine, relay_workspace, tmp_path, crashes).play()
+    machine.kill()
     assert sum(fault["hits"] for fault in relay_workspace.faults.list()) > 0
 
 

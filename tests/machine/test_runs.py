@@ -93,7 +93,8 @@ def test_the_run_token_stays_in_the_runner_and_paths_stay_on_the_machine(machine
         assert not any(token in Path(f"/proc/{process.pid}/{file}").read_bytes() for file in ("cmdline", "environ"))
     for process in (runner, harness):
         assert b"crw" not in Path(f"/proc/{process.pid}/environ").read_bytes()
-    assert not Path(f"/proc/{runner.pid}/fd/{runner.cmdline()[-1]}").readlink().name.startswith("pipe")
+    opened = [{str(each.readlink()) for each in Path(f"/proc/{it.pid}/fd").iterdir()} for it in (runner, harness)]
+    assert {each for each in opened[0] if each.startswith("pipe:")} == opened[1]  # so the one-shot pipe is closed
     assert sorted(each.name for each in Path(f"/proc/{harness.pid}/fd").iterdir()) == ["0", "1", "2"]
 
     sent = len(traffic[0])
@@ -160,8 +161,9 @@ def test_approvals_are_read_again_for_each_launch(machine, tmp_path, swap):
         machine.folder.rmdir()
         machine.folder.mkdir()
     code = "config_unsafe" if swap == "unsafe config" else "folder_identity_changed"
-    assert (machine.start_agent(agent)["diagnostic"]["code"], machine.entries()[0].nonce) == (code, None)
+    assert machine.start_agent(agent)["diagnostic"]["code"] == code
     (machine.home.path / "config.json").chmod(0o600)
+    assert machine.entries()[0].nonce is None
     if swap == "symlink":
         machine.folder.unlink()
         (tmp_path / "moved").rename(machine.folder)
@@ -341,11 +343,11 @@ def test_a_full_outbox_pauses_the_inbox_and_drops_nothing(machine, relay_workspa
 def test_a_run_that_the_server_has_ended_stops_with_no_daemon(machine, relay_workspace):
     machine.start()
     agent = machine.start_agent(machine.pi())
-    runner = runner_of(machine, agent)
     machine.kill()
     machine.stop_agent(agent["id"], wait=False)
+    assert machine.entries()[0].runner_lives()
     relay_workspace.clock.advance(60)
-    eventually(lambda: not machine.entries()[0].runner_lives() and runner)
+    eventually(lambda: not machine.entries()[0].runner_lives())
 
 
 async def test_the_capability_proxy_has_two_operations_and_a_secret(machine):
@@ -375,8 +377,8 @@ def test_serve_once_takes_one_command_and_stops_its_runner(machine, relay_worksp
 
 def test_a_probe_that_hangs_delays_nothing_and_is_ended(machine):
     machine.misbehave("openclaw", "hang")
-    patch = "from relay_sdk.harness import probes; probes.probe.__kwdefaults__['seconds'] = 4; from bridge.cli import main; main()"
-    machine.start(command=["-c", patch, "serve"])
+    patch = "from relay_sdk.harness import probes; probes.probe.__kwdefaults__['seconds'] = 4"
+    machine.start(command=["-c", f"{patch}; from bridge.cli import main; main()", "serve"])
 
     def runtimes():
         return {each["adapter"]: each for each in machine.crewx.machines()[0]["runtimes"]}
