@@ -20,6 +20,7 @@ from broker_emulator.core.tables import Table
 from broker_emulator.testing import Emulator
 from support import ROOT, subset
 from support.api import Api
+from support.crew import Crew
 
 
 @pytest.fixture
@@ -163,3 +164,7 @@ def test_a_database_of_each_format_opens_whole(path, format):
         assert [each["text"] for each in bob.get("/v1/search", q="thread")] == ["in a thread"]
         assert api.get("/v1/nodes/builder")["status"] == "offline"
         assert [each["pattern"] for each in api.get("/v1/triggers")] == ["ship"]
+        if format >= 2:
+            (agent,) = Crew(api, tokens["user"], "/api/workspaces/stored").call("GET", "/agents")["agents"]
+            (waiting,) = Crew(api, tokens["run"], "/api/agent").call("GET", "/inbox")["messages"]
+            assert (agent["state"], waiting["text"]) == ("running", "waiting")

@@ -5,10 +5,14 @@ import re
 import shlex
 import shutil
 import sys
+from typing import get_args
 
 import pytest
 
+from bridge.errors import RECOVERY
+from bridge.protocol import DiagnosticCode
 from broker_emulator.core.clock import Timers
+from broker_emulator.crewx import service as crewx
 from broker_emulator.relay.departures import Departure
 from broker_emulator.relay.service import ENDPOINTS, SOCKETS
 from broker_emulator.relay.triggers.firing import REASONS
@@ -29,6 +33,7 @@ def section(page, heading):
 )
 def test_the_examples_run(shell, page):
     shell.serve()
+    shell.env["CREWX_BRIDGE_ALLOW_ROOT"] = "1"
     files = pages.write_python_examples(page, shell.project)
     for persona in pages.blocks(page, "json"):
         (folder := shell.project / ".agentworkforce/workforce/personas").mkdir(parents=True)
@@ -72,6 +77,14 @@ def test_the_coverage_table_lists_exactly_the_routes_that_are_served():
     assert all(f"`{frame}`" in emulated for frame in CLIENT_FRAMES)
 
 
+def test_the_crewx_page_lists_exactly_the_routes_that_are_served():
+    rows = "".join(re.findall(r"(?m)^\| (`[A-Z]+ .*?) \|", (ROOT / "docs/crewx.md").read_text().partition("## Gen")[0]))
+    listed = re.findall(r"`(\w+) (\S+)`", rows.replace("…", "/api/workspaces/{slug}"))
+    assert sorted(listed) == sorted((endpoint.method, endpoint.path) for endpoint in crewx.ENDPOINTS)
+    assert all(f"`{code}`" in section("docs/crewx.md", "Machines") for code in get_args(DiagnosticCode))
+    assert RECOVERY.keys() == set(get_args(DiagnosticCode))
+
+
 def test_the_routes_listed_as_missing_say_so(api):
     missing = re.findall(r"`(GET|POST) (/v1\S+)`", section("docs/coverage.md", "Missing"))
     assert len(missing) > 10
@@ -89,6 +102,6 @@ def test_each_harness_and_order_is_documented():
 def test_each_departure_timer_and_reason_is_documented():
     departures = re.findall(r"(?m)^\| `(\w+)` \|", section("docs/coverage.md", "Work is kept").partition("###")[0])
     assert sorted(departures) == sorted(departure.name.lower() for departure in Departure)
-    timers = re.findall(r"(?m)^\| `(\w+)` \| ([\d,]+) \|", section("docs/emulator.md", "Timers"))
-    assert {name: int(seconds.replace(",", "")) for name, seconds in timers} == dataclasses.asdict(Timers())
+    timers = re.findall(r"(?m)^\| `(\w+)` \| ([\d,.]+) \|", section("docs/emulator.md", "Timers"))
+    assert {name: float(seconds.replace(",", "")) for name, seconds in timers} == dataclasses.asdict(Timers())
     assert all(f"`{reason}`" in section("docs/emulator.md", "The journal") for reason in REASONS)
