@@ -1,5 +1,6 @@
 """A persona file's fields, and how an overlay combines with what it extends."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator, model_validator
@@ -144,6 +145,10 @@ class Persona(_Part):
             raise ValueError("a persona has `intent` or, as an overlay, `extends`, but not both")
         if removed := {"tiers", "defaultTier"} & set(self.model_extra or ()):
             raise ValueError(f"`{max(removed)}` is no longer read. Put harness, model and systemPrompt at the top")
+        known = {name.replace("_", ""): field.alias for name, field in type(self).model_fields.items()}
+        for key in self.model_extra or ():  # ignoring it could lift a restriction
+            if meant := known.get(re.sub(r"[\W_]", "", key.lower())):
+                raise ValueError(f"`{key}` must be spelt `{meant}`")
         return self
 
     @property

@@ -14,6 +14,7 @@ from relay_sdk.personas.files import PersonaFile
 from relay_sdk.personas.model import Persona
 from relay_sdk.wire.codec import explain
 
+_JSON = "*.[jJ][sS][oO][nN]"
 _IN_PROJECT = Path(".agentworkforce", "workforce")
 
 Layer = list[PersonaFile]
@@ -46,18 +47,18 @@ class Registry:
                 (source, project / _IN_PROJECT / folder, pattern)
                 for project in self._projects
                 for source, folder, pattern in (
-                    ("cwd", "personas", "*.json"),
+                    ("cwd", "personas", _JSON),
                     ("cwd:agents", "agents", "*/persona.json"),
                 )
             ),
-            *(("user" if each == personal else f"dir:{n}", each, "*.json") for n, each in enumerate(folders, 1)),
+            *(("user" if each == personal else f"dir:{n}", each, _JSON) for n, each in enumerate(folders, 1)),
             *([("user:agents", self._home / "agents", "*/persona.json")] if persona_dirs is None else []),
         ]
 
     def resolve(self, reference: str, *, confined: bool = False) -> Resolved:
         """By id, intent or JSON path. With `confined`, a path must lie in a project or a folder of personas."""
         reference = reference.strip()
-        if reference.endswith(".json") or "/" in reference or "\\" in reference:
+        if reference.lower().endswith(".json") or "/" in reference or "\\" in reference:
             return self._apply(files.load(self._locate(reference, confined), "path"), -1)
         if not reference or "@" in reference:
             raise PersonaError("invalid_reference", "Name a persona by its id, with no @, or by the path of its file")
@@ -99,7 +100,7 @@ class Registry:
         ]
 
     def _locate(self, reference: str, confined: bool) -> Path:
-        if not reference.endswith(".json") or "\0" in reference:
+        if not reference.lower().endswith(".json") or "\0" in reference:
             raise PersonaError("invalid_reference", "A persona's path ends in .json")
         paths = [Path(os.path.realpath(project / reference.replace("\\", "/"))) for project in self._projects]
         roots = [root.resolve() for root in (*self._projects, *(folder for _, folder, _ in self._folders))]

@@ -79,7 +79,7 @@ def test_the_coverage_table_lists_exactly_the_routes_that_are_served():
 
 def test_the_crewx_page_lists_exactly_the_routes_that_are_served():
     rows = "".join(re.findall(r"(?m)^\| (`[A-Z]+ .*?) \|", (ROOT / "docs/crewx.md").read_text().partition("## Gen")[0]))
-    listed = re.findall(r"`(\w+) (\S+)`", rows.replace("…", "/api/workspaces/{slug}"))
+    listed = re.findall(r"`(\w+) ([^`]+)`", rows.replace("…", "/api/workspaces/{slug}"))
     assert sorted(listed) == sorted((endpoint.method, endpoint.path) for endpoint in crewx.ENDPOINTS)
     assert all(f"`{code}`" in section("docs/crewx.md", "Machines") for code in get_args(DiagnosticCode))
     assert RECOVERY.keys() == set(get_args(DiagnosticCode))

@@ -102,8 +102,8 @@ def test_an_overlay_merges_field_by_field(folder, tmp_path, resolve):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_like_any_other(folder, resolve, encoding):
     text = json.dumps(REVIEWER | {"systemPrompt": "Révise ✓"}, indent=2, ensure_ascii=False).replace("\n", "\r\n")
-    put(folder / PROJECT / "r.json", text.encode(encoding))
-    assert resolve().persona.system_prompt == "Révise ✓"
+    put(folder / PROJECT / "R.JSON", text.encode(encoding))
+    assert resolve().persona.system_prompt == resolve(f"{PROJECT}/R.JSON").persona.system_prompt == "Révise ✓"
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,7 @@ def test_a_file_saved_on_windows_reads_like_any_other(folder, resolve, encoding)
         ({"id": "reviewer", "inputs": {"lower": "x"}}, "inputs.lower"),
         ({"id": "reviewer", "claudeMd": "../outside.md"}, "with no .."),
         ({"id": "reviewer", "intent": "a", "extends": "b"}, "but not both"),
+        ({"id": "reviewer", "harness_settings": {}}, "must be spelt `harnessSettings`"),
         ({"id": "reviewer", "tiers": {}}, "`tiers` is no longer read"),
         ({"id": "reviewer", "extends": "absent"}, "an overlay on 'absent'"),
         ({"id": "reviewer", "harnessSettings": {"dangerouslyBypassApprovalsAndSandbox": True}}, "cannot go with"),
