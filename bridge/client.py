@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from bridge.errors import BridgeError
-from relay_sdk.wire.codec import Json, dumps
+from relay_sdk.wire.codec import Json
 from relay_sdk.wire.names import is_loopback, mask_tokens
 
 M = TypeVar("M", bound=BaseModel)
@@ -84,9 +84,11 @@ def checked_url(url: str, *, allow_http: bool) -> str:
 
 class Client:
     def __init__(self, url: str, token: str | None = None) -> None:
+        if token is not None and not (token.isascii() and token.isprintable()):
+            raise BridgeError("The token holds a character that no token has")
         # Loading the trusted certificates is slow and large, so plain HTTP gets a context with none.
         tls = httpx.create_ssl_context() if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        headers = {"accept-encoding": "identity"}
         self._url = url
         self._http = httpx.AsyncClient(
             verify=tls,
@@ -101,22 +103,33 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._http.aclose()
 
+    @classmethod
+    def once(
+        cls, url: str, token: str, method: str, path: str, body: object = None, *, seconds: float = REQUEST_SECONDS
+    ) -> Reply:
+        """One blocking request."""
+
+        async def call() -> Reply:
+            async with cls(url, token) as client:
+                return await client.call(method, path, body, seconds=seconds)
+
+        return asyncio.run(call())
+
     async def call(
         self,
         method: str,
         path: str,
         body: object = None,
         *,
+        form: dict[str, str] | None = None,
+        query: dict[str, int] | None = None,
         wait_ms: int = 0,
         seconds: float = REQUEST_SECONDS,
-        **params: int,
     ) -> Reply:
         if isinstance(body, BaseModel):
             body = body.model_dump(exclude_none=True)
-        query = params | ({"wait_ms": wait_ms} if wait_ms else {})
-        request = self._http.stream(
-            method, self._url + path, content=None if body is None else dumps(body), params=query
-        )
+        params = (query or {}) | ({"wait_ms": wait_ms} if wait_ms else {})
+        request = self._http.stream(method, self._url + path, json=body, data=form, params=params)
         try:
             async with asyncio.timeout(seconds + wait_ms / 1000), request as response:
                 content = bytearray()
@@ -137,6 +150,8 @@ def _reply(response: httpx.Response, content: bytearray) -> Reply:
         case {"error": {"code": str(code)} as error}:
             fields = error["fields"] if isinstance(error.get("fields"), dict) else {}
             return Reply(status, None, code, str(error.get("message", "")), fields, wait)
+        case {"error": str(code), **rest}:  # as OAuth has it
+            return Reply(status, None, code, str(rest.get("error_description", "")), {}, wait)
         case dict() if response.is_success:
             return Reply(status, value)
     return Reply(status, retry_after=wait)

@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # pydantic is slow to import, and `--help` needs this module
     from bridge.protocol import Diagnostic, DiagnosticCode
 
+CONFIGURATION_ERROR = 78
+"""The exit status of a daemon that starting again would not help."""
+
 RECOVERY: dict[str, str] = {
     "folder_not_approved": "Approve the folder with `crewx-bridge folder add PATH`, and give the agent its id.",
     "folder_identity_changed": "If you trust what is there now, approve it again with `crewx-bridge folder add PATH`.",
@@ -24,6 +27,10 @@ RECOVERY: dict[str, str] = {
 
 class BridgeError(Exception):
     """For this machine's owner. It may hold local paths, so it never goes to a server."""
+
+
+class Unavailable(BridgeError):
+    """It may pass by itself, as a full disk or a held lock does."""
 
 
 class Refused(Exception):

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,99}$")]
 """It goes into URLs, and a run's into a runner's argv, where it must not read as a flag."""
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+Token = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=1000, repr=False)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 
 MAX_TEXT = 1_000_000
@@ -53,7 +54,7 @@ class WorkspaceRef(Shape):
 class Enrolled(Shape):
     machine_id: Id
     workspace: WorkspaceRef
-    token: Annotated[str, Field(pattern=r"^[!-~]+$", repr=False)]
+    token: Token
 
 
 class Health(Shape):
@@ -111,7 +112,7 @@ class Start(Command):
     run_id: Id
     agent: AgentRef
     folder: FolderRef
-    run_token: Annotated[str, Field(pattern=r"^[!-~]+$", max_length=1000, repr=False)]
+    run_token: Token
     runner_scope: Name | None = None
 
 
@@ -160,3 +161,32 @@ class Event(Shape):
 
 class Events(Shape):
     events: Annotated[list[Event], Field(max_length=100)]
+
+
+DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+Link = Annotated[str, Field(pattern=r"^https?://[!-~]+$")]
+"""It is given to a browser."""
+
+
+class DeviceCode(Shape):
+    device_code: Annotated[str, Field(repr=False)]
+    user_code: Name
+    verification_uri: Link
+    verification_uri_complete: Link | None = None
+    expires_in: Count
+    interval: Count = 5
+
+
+class Signed(Shape):
+    access_token: Token
+
+
+class Membership(Shape):
+    slug: Id
+    name: str
+    role: str
+
+
+class Me(Shape):
+    name: str
+    workspaces: list[Membership]

@@ -2,13 +2,12 @@
 
 import asyncio
 import os
-import pwd
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from bridge.errors import RECOVERY, BridgeError, Refused
+from bridge.service.control import FOREGROUND, Service
 from bridge.state import config, daemon, folders
 from bridge.state.config import Enrollment, Folder
 from bridge.state.home import Home
@@ -18,12 +17,14 @@ from relay_sdk.harness.probes import Probe, probe
 from relay_sdk.wire.codec import Json
 from relay_sdk.wire.version import VERSION
 
+Result = Literal["ok", "note", "problem"]
+
 _SERVER_SECONDS = 5
 
 
 class Finding(NamedTuple):
     check: str
-    result: Literal["ok", "note", "problem"]
+    result: Result
     detail: str
 
 
@@ -35,25 +36,29 @@ def folder_problem(folder: Folder) -> str | None:
     return None
 
 
-async def _ask_server(enrollment: Enrollment) -> tuple[Json, str | None]:
+def _ask_server(enrollment: Enrollment) -> tuple[Json, str | None]:
     from bridge.client import Client, checked_url
 
-    async with Client(checked_url(enrollment.url, allow_http=enrollment.allow_http), enrollment.token) as client:
-        reply = await client.call("GET", "/api/bridge/machine", seconds=_SERVER_SECONDS)
+    url = checked_url(enrollment.url, allow_http=enrollment.allow_http)
+    reply = Client.once(url, enrollment.token, "GET", "/api/bridge/machine", seconds=_SERVER_SECONDS)
     if reply.status == 401:
         return {}, daemon.RE_ENROLL
     return reply.data or {}, None if reply.data is not None else str(reply)
 
 
 def status(home: Home) -> Json:
-    enrollment, running = config.read(home).enrollment, daemon.running(home)
+    current, running = config.read(home), daemon.running(home)
+    enrollment = current.enrollment
     with Journal(home) as journal:
         entries = [entry for entry in journal.open() if enrollment and entry.machine_id == enrollment.machine_id]
     states = [report.state for entry in entries for report in entry.reports.values()]
-    heard, problem = asyncio.run(_ask_server(enrollment)) if enrollment else ({}, config.NOT_ENROLLED)
-    problems = [problem, running.problem if running else "The daemon is not running. `crewx-bridge serve` starts it."]
-    if running and running.version != VERSION:
-        problems.append(f"The daemon is version {running.version}, and this command is {VERSION}. Restart it.")
+    heard, problem = _ask_server(enrollment) if enrollment else ({}, config.NOT_ENROLLED)
+    start = "service start" if Service(home).installed else "serve"
+    problems = [
+        problem,
+        running.problem if running else f"The daemon is not running. `crewx-bridge {start}` starts it.",
+    ]
+    problems.append(running.mismatch() if running and running.pid else None)
     if running and enrollment and running.machine_id != enrollment.machine_id:
         problems.append("The daemon is serving an earlier enrollment. Restart it.")
     if "quarantined" in states:
@@ -62,8 +67,9 @@ def status(home: Home) -> Json:
     return {
         "machine": about.get("name"),
         **{name: about.get(name) for name in ("machine_id", "workspace", "url")},
+        "user": current.session and current.session.user,
         "version": VERSION,
-        "daemon": running and running.model_dump(include={"pid", "version", "connection"}),
+        "daemon": running and running.model_dump(include={"pid", "version", "python", "connection"}),
         "online": heard.get("online"),
         "last_heartbeat_at": heard.get("last_heartbeat_at"),
         "health": "degraded" if "quarantined" in states else "ok",
@@ -75,7 +81,7 @@ def status(home: Home) -> Json:
 
 
 def examine(home: Home) -> list[Finding]:
-    return [*_state(home), *_runtimes(), *_installation()]
+    return [*_state(home), *_runtimes(), *_installation(), *_service(Service(home))]
 
 
 def _state(home: Home) -> Iterator[Finding]:
@@ -116,8 +122,18 @@ def _installation() -> Iterator[Finding]:
         yield Finding("installation", "problem", f"Several are on the PATH: {', '.join(copies)}. Remove all but one.")
     else:
         yield Finding("installation", "ok", f"Version {VERSION}")
-    if Path("/run/systemd/system").is_dir():
-        user = pwd.getpwuid(os.geteuid()).pw_name
-        lingers = Path("/var/lib/systemd/linger", user).exists()
-        remedy = f"Off, so a user service stops when you log out. To turn it on: `loginctl enable-linger {user}`"
-        yield Finding("lingering", "ok" if lingers else "note", "On" if lingers else remedy)
+
+
+def _service(service: Service) -> Iterator[Finding]:
+    """Having none is no fault: the daemon can run in the foreground."""
+    if absence := service.manager.absence():
+        yield Finding("service", "problem" if service.installed else "note", f"{absence} {FOREGROUND}")
+        return
+    try:
+        problem = service.problem()
+    except BridgeError as error:
+        problem = str(error)
+    result: Result = "ok" if problem is None else "problem" if service.installed else "note"
+    yield Finding("service", result, problem or str(service.manager.file))
+    if advice := service.manager.advice():
+        yield Finding("lingering", "note", advice)

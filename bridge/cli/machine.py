@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from bridge.cli.common import own_home
+from bridge.cli.common import AllowHttp, MachineName, own_home
+from bridge.errors import CONFIGURATION_ERROR, BridgeError, Unavailable
 from relay_sdk.cli.console import AsJson, Exit, command_group, note, print_json, print_table, printable
 
 app = command_group("")
@@ -16,10 +17,8 @@ app = command_group("")
 def enroll(
     url: Annotated[str, typer.Option(envvar="CREWX_URL", help="The server.")],
     code: Annotated[str, typer.Option(envvar="CREWX_ENROLLMENT_CODE", help="A one-time code: crwb_enroll_...")],
-    name: Annotated[
-        str | None, typer.Option(help="What the server calls this machine. [default: its host name]")
-    ] = None,
-    allow_http: Annotated[bool, typer.Option("--allow-http", help="Allow plain HTTP beyond loopback.")] = False,
+    name: MachineName = None,
+    allow_http: AllowHttp = False,
     as_json: AsJson = False,
 ) -> None:
     """Enroll this machine. Doing so again gives the same machine a new token."""
@@ -59,7 +58,12 @@ def serve(
     handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    if not asyncio.run(serving.serve(own_home(), once=once)) and once:
+    try:
+        all_told = asyncio.run(serving.serve(own_home(), once=once))
+    except BridgeError as error:
+        note(f"error: {error}")
+        raise typer.Exit(Exit.FAILED if isinstance(error, Unavailable) else CONFIGURATION_ERROR) from None
+    if once and not all_told:
         raise typer.Exit(Exit.NOT_RUNNING)
 
 
@@ -80,6 +84,7 @@ def status(as_json: AsJson = False) -> None:
             "Health": "{health}: {pending_outcomes} outcomes pending, {quarantined_outcomes} quarantined".format(
                 **found
             ),
+            "User": found["user"],
             "Runs": found["active_runs"],
             "Version": found["version"],
         }

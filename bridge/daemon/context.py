@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import sys
 from contextlib import suppress
 
 from bridge.client import Client, Reply
@@ -34,7 +35,9 @@ class Context:
         self.report_due = Bell()
         self.claiming_changed = Bell()
         self.claim_seconds = 0.5
-        self.state = DaemonState(pid=os.getpid(), version=VERSION, machine_id=enrollment.machine_id)
+        self.state = DaemonState(
+            pid=os.getpid(), version=VERSION, python=sys.executable, machine_id=enrollment.machine_id
+        )
         self._client = client
         daemon.publish(home, self.state)
 

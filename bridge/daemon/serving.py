@@ -55,7 +55,8 @@ async def _serve(context: Context, tasks: asyncio.TaskGroup, once: bool) -> None
         loop.add_signal_handler(number, tell, exit)
     supervisor = Supervisor(context, tasks)
     heartbeats = Heartbeats(context, supervisor)
-    supervisor.recover()
+    supervisor.recover(resume=daemon.may_resume(context.home))
+    daemon.allow_resuming(context.home)
 
     def start(*work: Coroutine[Any, Any, None]) -> list[asyncio.Task[None]]:
         return [tasks.create_task(each) for each in work]
@@ -69,7 +70,9 @@ async def _serve(context: Context, tasks: asyncio.TaskGroup, once: bool) -> None
     await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
     for task in working:
         task.cancel()
-    await supervisor.stop_everything(told.result() if told.done() else STOPPED, _STOP_SECONDS)
+    await supervisor.stop_everything(
+        told.result() if told.done() and daemon.may_resume(context.home) else STOPPED, _STOP_SECONDS
+    )
     for task in lasting:
         task.cancel()
     with suppress(TimeoutError):

@@ -20,13 +20,18 @@ class Supervisor:
         self._tasks = tasks
         self._jobs: dict[tuple[str, str], Job] = {}
 
-    def recover(self) -> None:
+    def recover(self, *, resume: bool) -> None:
         """Adopt what an earlier daemon left. The runners of an earlier enrollment are stopped."""
         for entry in self._context.journal.open():
-            if entry.machine_id == self._context.enrollment.machine_id:
-                self._job(entry)
-            elif entry.has_runner:
+            own = entry.machine_id == self._context.enrollment.machine_id
+            if entry.has_runner and not (own and resume):
+                self._context.journal.change(entry, stopping=STOPPED.model_dump(exclude_none=True))
                 self._job(entry).ask_to_stop(STOPPED)
+            elif own:
+                if not resume and entry.exit is not None and entry.exit.state == "pending":
+                    staying = entry.exit.model_copy(update={"body": entry.exit.body | {"resume": False}})
+                    self._context.journal.change(entry, exit=staying)
+                self._job(entry)
 
     def receive(self, delivery: Json) -> Job | None:
         """A redelivery only replaces the lease. Raises BridgeError if the journal cannot be written."""

@@ -42,8 +42,8 @@ class Mail:
         self.outbox.add([Event(id=id, kind="error", text=f"{why} It has not been run again.", in_reply_to=message_id)])
         self._added.set()
 
-    async def call(self, method: str, path: str, body: object = None, **params: int) -> Reply:
-        reply = await self._client.call(method, f"/api/agent/{path}", body, **params)
+    async def call(self, method: str, path: str, body: object = None, *, wait_ms: int = 0, **query: int) -> Reply:
+        reply = await self._client.call(method, f"/api/agent/{path}", body, query=query, wait_ms=wait_ms)
         if reply.status == 401 and reply.code is not None:
             raise RunInactive
         if reply.data is None and str(reply) != self._last_problem:

@@ -7,11 +7,12 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from bridge.errors import BridgeError
+from bridge.protocol import Token
 from bridge.state.home import Home, Stored, explained, locked, save
 from relay_sdk.harness import HARNESSES
 from relay_sdk.wire.codec import Json, explain
 
-NOT_ENROLLED = "This machine is not enrolled. Run `crewx-bridge enroll --url URL --code CODE`."
+NOT_ENROLLED = "This machine is not enrolled. Run `crewx-bridge install`, or `crewx-bridge enroll` with a code."
 
 
 class Enrollment(Stored):
@@ -19,8 +20,18 @@ class Enrollment(Stored):
     machine_id: str
     name: str
     workspace: str
-    token: Annotated[str, Field(pattern=r"^[!-~]+$", repr=False)]
+    token: Token
     allow_http: bool = False
+    set_up: bool = False
+    """`install` has finished with it."""
+
+
+class Session(Stored):
+    """A user's sign-in. Only `install` uses it: the daemon has the machine's token."""
+
+    url: str
+    user: str
+    token: Token
 
 
 class Folder(Stored):
@@ -47,6 +58,7 @@ class Config(Stored):
     install_ids: dict[str, str] = Field(default={}, repr=False)
     """By server. Each is saved before it is first sent, so that a lost answer makes no second machine."""
     enrollment: Enrollment | None = None
+    session: Session | None = None
     folders: list[Folder] = []  # noqa: RUF012
     policy: Policy = Policy()
 
@@ -70,7 +82,7 @@ def read(home: Home) -> Config:
 def change(home: Home, changes: Callable[[Config], dict[str, object]]) -> Config:
     home.check()
     with locked(home.folder() / "config.lock", 10):
-        config = read(home)
-        config = config.model_copy(update=changes(config))
-        save(home.path / "config.json", config)
+        before = read(home)
+        if (config := before.model_copy(update=changes(before))).model_dump() != before.model_dump():
+            save(home.path / "config.json", config)
     return config

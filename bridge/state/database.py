@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from bridge.errors import BridgeError
+from bridge.errors import BridgeError, Unavailable
 from bridge.state.home import replacing
 
 
@@ -50,7 +50,7 @@ class Database:
         try:
             yield
         except sqlite3.OperationalError as error:
-            raise BridgeError(f"Cannot use {self.path}: {error}") from None
+            raise Unavailable(f"Cannot use {self.path}: {error}") from None
         except (sqlite3.DatabaseError, ValidationError) as error:
             cause = "a record cannot be read" if isinstance(error, ValidationError) else error
             remedy = "It has been kept. Restore it from a backup, or move it away and lose what it held."

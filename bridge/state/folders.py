@@ -76,9 +76,10 @@ def approve(home: Home, given: Path, name: str | None) -> Folder:
         if any(label in (each.name, each.id) for each in others):
             raise BridgeError(f"Another approved folder is named {label!r}. Give this one a --name.")
         id = old.id if old else f"fld_{secrets.token_hex(8)}"
-        return {"folders": [*others, Folder(id=id, name=label, path=str(path), identity=identity)]}
+        by_id = {each.id: each for each in current.folders}
+        return {"folders": [*(by_id | {id: Folder(id=id, name=label, path=str(path), identity=identity)}).values()]}
 
-    return config.change(home, add).folders[-1]
+    return next(each for each in config.change(home, add).folders if each.path == str(path))
 
 
 def withdraw(home: Home, id_or_name: str) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from bridge.errors import BridgeError
+from bridge.errors import BridgeError, Unavailable
 
 
 class Stored(BaseModel):
@@ -82,7 +82,7 @@ def explained(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise BridgeError(f"Cannot {verb} {path}: {error.strerror}") from None
+        raise Unavailable(f"Cannot {verb} {path}: {error.strerror}") from None
 
 
 @contextmanager
@@ -109,7 +109,7 @@ def save(path: Path, record: BaseModel) -> None:
         new.write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
-class Busy(BridgeError):
+class Busy(Unavailable):
     pass
 
 

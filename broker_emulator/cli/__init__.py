@@ -74,6 +74,17 @@ def enrollment_code(url: Which = None, as_json: AsJson = False) -> None:
 
 
 @app.command()
+def approve(code: str, url: Which = None) -> None:
+    """Approve the sign-in that shows this code, as the default workspace's administrator."""
+    from broker_emulator.cli.running import find_running
+    from broker_emulator.testing.crewx import CrewX
+
+    with find_running(url) as (emulator, control):
+        CrewX(control, emulator.slug, emulator.user_token).approve(code)
+    print("Approved.")
+
+
+@app.command()
 def journal(
     kind: Annotated[str | None, typer.Option(help="request, socket, frame, trigger or departure.")] = None,
     last: Annotated[int, typer.Option(min=1, help="How many entries.")] = 50,

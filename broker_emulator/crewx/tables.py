@@ -107,3 +107,18 @@ class CrewMessage(Table, table=True):
     unanswered: bool = False
     event_id: str | None = None
     in_reply_to: str | None = None
+
+
+class SignIn(Table, table=True):
+    __table_args__ = (index("signin", "device_hash", unique=True),)
+
+    user_code: str = key()
+    device_hash: str
+    client: str
+    expires_at: float
+    interval: int
+    polled_at: float = 0.0
+    state: str = "pending"
+    user_id: str | None = None
+    home_id: str | None = None
+    """The workspace that the user's token will be stored in."""

@@ -5,8 +5,9 @@ import sqlalchemy as sa
 from broker_emulator.core import tokens
 from broker_emulator.core.api import Routes
 from broker_emulator.core.errors import not_found
+from broker_emulator.core.http import Headers, bearer
 from broker_emulator.core.sql import Query, columns, table_of
-from broker_emulator.core.tables import Workspace
+from broker_emulator.core.tables import Token, Workspace
 from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
 from broker_emulator.crewx.tables import CrewUser
@@ -35,13 +36,22 @@ def add(tx: Tx, name: str, role: str, id: str | None = None) -> Json:
     return {"id": user.id, "name": name, "role": role, "token": tokens.issue(tx, Kind.USER, user.id)}
 
 
+def founder(tx: Tx) -> CrewUser:
+    """The workspace's first administrator, who is made if need be."""
+    found = tx.all(CrewUser, name=_FOUNDER, role="admin")
+    return found[0] if found else tx.insert(CrewUser, id=f"usr_{tx.new_id()}", name=_FOUNDER, role="admin")
+
+
 def founders_token(tx: Tx, known: str | None = None) -> str:
-    """The token of the workspace's first administrator, who is made if need be. A lost one is replaced."""
-    if (founder := next(iter(tx.all(CrewUser, name=_FOUNDER, role="admin")), None)) is None:
-        return str(add(tx, _FOUNDER, "admin")["token"])
-    if known is not None and tokens.is_current(tx, tokens.digest(known), founder.id):
-        return known
-    return tokens.replace(tx, Kind.USER, founder.id)
+    """`known`, if that is one of theirs."""
+    id = founder(tx).id
+    return known if known and tokens.is_current(tx, tokens.digest(known), id) else tokens.issue(tx, Kind.USER, id)
+
+
+@routes.post("/api/auth/logout", who="user")
+def log_out(tx: Tx, headers: Headers) -> Json:
+    tx.delete(Token, hash=tokens.digest(bearer(headers) or ""))
+    return {}
 
 
 @routes.get("/api/me", who="user")

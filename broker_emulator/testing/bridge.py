@@ -29,7 +29,9 @@ _LOG_LINES = 15
 
 
 class Bridge:
-    """Each method blocks until it is done. It inherits no variable, and its `PATH` is the system's default."""
+    """Each method blocks until it is done. It inherits no variable, and its `PATH` is an empty folder, so it finds
+    no real harness and no service manager.
+    """
 
     process: subprocess.Popen[bytes] | None = None
 
@@ -39,7 +41,7 @@ class Bridge:
         """`root` is an empty folder. `url` is another way to the server, such as a proxy."""
         self.crewx = crewx
         self.folder = root.resolve() / "project"
-        self.env = {"PATH": os.defpath, "HOME": str(root / "home"), "CREWX_BRIDGE_ALLOW_ROOT": "1"}
+        self.env = {"PATH": str(root / "bin"), "HOME": str(root / "home"), "CREWX_BRIDGE_ALLOW_ROOT": "1"}
         """What the daemon and `run` get. A change takes effect when the daemon is next started."""
         self.home = Home.locate(self.env)
         self._log = root / "daemon.log"

@@ -22,6 +22,10 @@ class CrewX:
     def enrollment_code(self) -> str:
         return str(self.call("POST", "/enrollment-codes")["code"])
 
+    def approve(self, user_code: str) -> None:
+        """Approve a device's sign-in, as this user."""
+        self._control.request("POST", "/api/auth/device/approve", self._token, {"user_code": user_code})
+
     def machines(self) -> list[Json]:
         return list(self.call("GET", "/machines")["machines"])
 

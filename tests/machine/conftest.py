@@ -8,6 +8,7 @@ from bridge.state.config import Policy
 from bridge.state.journal import Journal
 from broker_emulator.testing.control import Control
 from support import processes_in
+from support.computer import Computer
 
 
 @pytest.fixture
@@ -47,3 +48,10 @@ def inject(relay_emulator, relay_workspace, machine):
             return machine.wait_for_command(control.call("POST", f"/{relay_workspace.id}/commands", body)["id"])
 
         yield inject
+
+
+@pytest.fixture
+def computer(shell, relay_workspace, tmp_path):
+    computer = Computer(shell, relay_workspace, tmp_path)
+    yield computer
+    computer.close()

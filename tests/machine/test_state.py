@@ -148,7 +148,7 @@ def test_a_damaged_journal_is_reported_and_kept(machine, damage):
     }[damage]
     path.write_bytes(damaged)
     refused = machine.run("serve")
-    assert (refused.returncode, f"{path} is damaged" in refused.stderr, path.read_bytes()) == (1, True, damaged)
+    assert (refused.returncode, f"{path} is damaged" in refused.stderr, path.read_bytes()) == (78, True, damaged)
 
 
 def test_what_a_later_release_adds_is_kept(home, folder):
@@ -157,8 +157,8 @@ def test_what_a_later_release_adds_is_kept(home, folder):
     later = json.loads(path.read_text()) | {"later": 1}
     later["policy"]["later"] = 2
     path.write_text("\ufeff" + json.dumps(later, indent=1).replace("\n", "\r\n"))
-    config.change(home, lambda _: {})
-    assert json.loads(path.read_text()) == later
+    config.change(home, lambda _: {"folders": []})
+    assert json.loads(path.read_text()) == later | {"folders": []}
     with Journal(home) as journal:
         journal.save(entry("c", later=3))
         with closing(sqlite3.connect(journal.path)) as connection:

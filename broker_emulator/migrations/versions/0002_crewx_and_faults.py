@@ -119,5 +119,20 @@ def upgrade() -> None:
         sqlite_where=sa.text("stop_due_at IS NOT NULL"),
         postgresql_where=sa.text("stop_due_at IS NOT NULL"),
     )
+    op.create_table(
+        "signin",
+        sa.Column("workspace_id", sa.String(), nullable=False),
+        sa.Column("user_code", sa.String(), nullable=False),
+        sa.Column("device_hash", sa.String(), nullable=False),
+        sa.Column("client", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.Float(), nullable=False),
+        sa.Column("interval", sa.Integer(), nullable=False),
+        sa.Column("polled_at", sa.Float(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("user_id", sa.String()),
+        sa.Column("home_id", sa.String()),
+        sa.PrimaryKeyConstraint("workspace_id", "user_code"),
+    )
+    op.create_index("ix_signin_device_hash", "signin", ["workspace_id", "device_hash"], unique=True)
     op.add_column("workspace", sa.Column("crewx_profile", sa.String(), server_default="current", nullable=False))
     op.add_column("workspace", sa.Column("faults", sa.JSON(), server_default="[]", nullable=False))

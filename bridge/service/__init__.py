@@ -1,0 +1,1 @@
+"""Bridge as a user's service: a systemd user unit, or a launchd agent."""
