@@ -7,13 +7,13 @@ PIP := pip install --quiet --disable-pip-version-check
 BROKERS := 14.0.0 11.8.2 10.6.7
 SOURCES := pyproject.toml $(shell find bridge broker_emulator relay_sdk -name '*.py')
 
-.PHONY: demo test lint format bench test-crashes test-install test-official test-harnesses clients clean
+.PHONY: demo test lint format bench test-slow test-install test-official test-harnesses clients clean
 
 demo: .venv/.run
 	@$(BIN)/broker-emulator demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 -m "not official and not install and not crashes"
+	$(BIN)/pytest -n 2 -m "not official and not install and not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -28,10 +28,10 @@ format: .venv/.dev
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(PARTS)
 
-test-crashes: .venv/.dev
-	$(BIN)/pytest -n 2 -m crashes
+test-slow: .venv/.dev
+	$(BIN)/pytest -n 2 -m slow
 
-# Installs from a wheel and from a git URL, outside the checkout. Needs a package index.
+# Installs from a wheel and from a git URL, outside the checkout, and updates. Needs a package index.
 test-install: .venv/.dev
 	$(BIN)/pytest -n 2 -m install
 

@@ -37,7 +37,7 @@ def versions() -> dict[Version, str]:
     if origin.get("vcs_info", {}).get("vcs") == "git" or (path and (path / ".git").exists()):
         inside = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
         own = {Version(VERSION): origin["vcs_info"]["commit_id"]} if "vcs_info" in origin else {}
-        return {version: f"{NAME} @ git+{url}@{ref}{inside}" for version, ref in (_tags(url) | own).items()}
+        return {version: f"git+{url}@{ref}{inside}" for version, ref in (_tags(url) | own).items()}
     if path is not None and path.suffix == ".whl":
         return _wheels(path.parent)
     raise BridgeError(f"There is no list of versions at {url}. {_REINSTALL}")

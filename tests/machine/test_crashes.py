@@ -7,7 +7,7 @@ import pytest
 from bridge.state import daemon
 from support import ROOT, processes_in
 
-pytestmark = pytest.mark.crashes
+pytestmark = pytest.mark.slow
 
 PROFILES = ["current", "previous", "previous-structured"]
 WRITES = 13

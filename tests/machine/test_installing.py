@@ -15,6 +15,8 @@ import pytest
 from broker_emulator.testing.control import Control
 from support import eventually, need, subset
 
+pytestmark = pytest.mark.slow
+
 both_managers = pytest.mark.parametrize("manager", ["systemd", "launchd"])
 CODE = r"approve the code (\S+)\."
 
@@ -221,6 +223,22 @@ def test_a_service_that_gets_no_heartbeat_through_has_not_started(computer, rela
         "has had no heartbeat from the service. The heartbeat failed. HTTP 503"
         in computer.install("--timeout", "3", status=1).stderr
     )
+
+
+def test_a_copy_in_a_tools_cache_is_warned_of(computer, tmp_path):
+    (cache := tmp_path / ".cache/uv/archive-v0").mkdir(parents=True)
+    (cache / "abc").symlink_to(sys.prefix)
+    computer.command = [cache / "abc/bin/python", "-m", "bridge"]
+    assert "breaks when that is pruned" in computer.install("--no-service").stderr
+
+
+def test_the_emulators_own_commands_approve_a_sign_in(computer):
+    emulator = computer.shell.serve("--db", ":memory:", "--crewx-profile", "previous")
+    install = computer.shell.start("crewx-bridge", "install", "--url", emulator.url, "--folder", ".", "--no-service")
+    computer.shell.run("broker-emulator", "approve", install.prints(CODE))
+    assert install.process.wait(20) == 0
+    computer.run("serve", "--once")
+    assert "/outcome 405" in computer.shell.run("broker-emulator", "journal").stdout
 
 
 def test_an_editable_install_is_not_updated(computer):
