@@ -86,16 +86,14 @@ class Client:
     def __init__(self, url: str, token: str | None = None) -> None:
         if token is not None and not (token.isascii() and token.isprintable()):
             raise BridgeError("The token holds a character that no token has")
-        # Loading the trusted certificates is slow and large, so plain HTTP gets a context with none.
-        tls = httpx.create_ssl_context() if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        headers = {"accept-encoding": "identity"}
+        headers = {"accept-encoding": "identity"} | ({"authorization": f"Bearer {token}"} if token else {})
         self._url = url
-        self._http = httpx.AsyncClient(
-            verify=tls,
-            trust_env=not is_loopback(url),
-            timeout=None,
-            headers=headers | ({"authorization": f"Bearer {token}"} if token else {}),
-        )
+        try:
+            # Loading the trusted certificates is slow and large, so plain HTTP gets a context with none.
+            tls = httpx.create_ssl_context() if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            self._http = httpx.AsyncClient(verify=tls, trust_env=not is_loopback(url), timeout=None, headers=headers)
+        except (OSError, ImportError, ValueError, httpx.InvalidURL) as error:
+            raise BridgeError(f"SSL_CERT_FILE or a proxy variable cannot be used: {error}") from None
 
     async def __aenter__(self) -> Self:
         return self
@@ -164,6 +162,6 @@ def _seconds(retry_after: str) -> float | None:
             if retry_after.isdecimal()
             else parsedate_to_datetime(retry_after).timestamp() - time.time()
         )
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return min(max(seconds, 0), _LONGEST_RETRY_AFTER)

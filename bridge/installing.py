@@ -75,17 +75,14 @@ class Installation:
             )
         kept = old if old is not None and not moving and _is_accepted(old) else None
         folder = self._folder(before)
-        if (
-            kept is not None
-            and kept.set_up
-            and not (answers.agent_name or answers.adapter or (answers.replace and not answers.workspace))
-        ):
-            self._talk.say(f"{kept.name} is already enrolled in {kept.workspace}.")
-            return self._is_serving(mend=False)
+        if kept is not None and kept.set_up and (answers.workspace or not answers.replace):
+            return self._leave_as_it_is(kept)
 
         token, me = self._signed_in(url, before)
         staying = old.workspace if old is not None and not answers.replace else None
         place = self._workspace(me, answers.workspace or staying)
+        if kept is not None and kept.set_up and kept.workspace == place.slug:
+            return self._leave_as_it_is(kept)
         admin = _Administration(url, token, place.slug)
         enrollment = kept if kept is not None and kept.workspace == place.slug else self._enroll(admin, old, allow_http)
         agent = self._agent(admin, enrollment, folder) if place.role == "admin" else None
@@ -103,6 +100,12 @@ class Installation:
         if serving:
             config.change(self._home, lambda now: {"enrollment": now.enrolled().model_copy(update={"set_up": True})})
         return serving
+
+    def _leave_as_it_is(self, enrollment: Enrollment) -> bool:
+        self._talk.say(
+            f"{enrollment.name} is already enrolled in {enrollment.workspace}. Its agents are left as they are."
+        )
+        return self._is_serving(mend=False)
 
     def _folder(self, before: Config) -> Folder:
         """Before anything else, so that a missing answer wastes no sign-in."""
@@ -155,6 +158,8 @@ class Installation:
         if agent := next((each for each in admin.call("GET", "/agents")["agents"] if each["name"] == name), None):
             if agent["machine_id"] != enrollment.machine_id:
                 raise BridgeError(f"Another machine has an agent named {name!r}. Give this one an --agent-name.")
+            if self._answers.adapter not in (None, agent["adapter"]):
+                raise BridgeError(f"The agent {name!r} runs {agent['adapter']}. For another, give an --agent-name.")
             return dict(agent)
         adapter = self._answers.adapter or self._adapter()
         permissions = config.read(self._home).policy.permissions

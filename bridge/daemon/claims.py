@@ -15,6 +15,8 @@ _SHORTEST_HOLD_SECONDS = 0.05
 
 async def claim(context: Context, supervisor: Supervisor, wait_ms: int = 0) -> tuple[Reply, Job | None]:
     reply = await context.call("POST", "commands/claim", wait_ms=wait_ms)
+    if reply.data is not None and reply.data.get("command") is None:  # so nothing from before is left in the queue
+        supervisor.unwanted.clear()
     try:
         return reply, supervisor.receive(command) if isinstance(
             command := (reply.data or {}).get("command"), dict

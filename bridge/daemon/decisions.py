@@ -79,7 +79,7 @@ class Delivery(Enum):
 
 def after_report(reply: Reply) -> Delivery:
     """For an outcome, a completion or an exit. A lost lease is retried: the redelivery brings a new one."""
-    if reply.data is not None:
+    if reply.data is not None and (not reply.data or reply.data.keys() & {"id", "run_id", "ok"}):  # not a gateway's
         return Delivery.DELIVERED
     if reply.status == 405 or reply.code == "endpoint_unsupported":
         return Delivery.USE_LEASE
@@ -95,6 +95,6 @@ def refuses_health(reply: Reply) -> bool:
 
 
 def connection_after(heartbeat: Reply) -> str:
-    if heartbeat.data is not None:
+    if "heartbeat_interval_ms" in (heartbeat.data or {}):
         return "connected"
     return "unauthorized" if heartbeat.status == 401 else "rejected" if heartbeat.status == 422 else "unreachable"

@@ -56,7 +56,7 @@ class Heartbeats:
         connection = decisions.connection_after(reply)
         problems = {"connected": None, "unauthorized": RE_ENROLL}
         context.set_connection(connection, problems.get(connection, f"The heartbeat failed. {reply}"))
-        if pace := reply.read(Pace):
+        if connection == "connected" and (pace := reply.read(Pace)):
             self._interval = min(max(pace.heartbeat_interval_ms / 1000, 0.05), 300)
             context.claim_seconds = min(max(pace.min_claim_interval_ms / 1000, 0.01), 300)
             for run_id in set(pace.stop_run_ids) & set(body.active_run_ids):

@@ -107,7 +107,7 @@ class Job:
                 case Step.SUCCEED:
                     self._finish(decisions.SUCCEEDED)
                 case Step.TIME_OUT:
-                    late = Diagnostic(code="start_timeout", message="The agent was not ready in time")
+                    late = Diagnostic(code="start_timeout", message="The runner was not ready in time: see its log")
                     self.ask_to_stop(Exit(reason="stopped", diagnostic=late))
                 case Step.STOP:
                     await self._runner.stop(entry)
@@ -117,6 +117,7 @@ class Job:
     async def _watch(self, entry: Entry) -> None:
         if entry.outcome is None:
             return await self.poked.ring_or(0.02)
+        self.decided.set()
         while self._runner.is_alive(entry) and self._stopping is None:
             await self.poked.ring_or(0.5)
         return None
@@ -168,7 +169,9 @@ class Job:
                 self._lease_seconds = min(lease_ms, 10**9) / 1000
                 if time.monotonic() - asked_at < self._lease_seconds:
                     return True
-            elif reply.code in ("lease_lost", "command_missing") and lease_id == self._reload().lease_id:
+            elif (
+                reply.code in ("lease_lost", "command_missing") and lease_id == self._reload().lease_id
+            ) or reply.status == 401:
                 return False
             await self.poked.ring_or(backoff.next(reply=reply))
         return False

@@ -85,5 +85,6 @@ async def _one_round(context: Context, supervisor: Supervisor, heartbeats: Heart
     await heartbeats.beat()
     await reporter.report_pending(context)
     if context.may_claim() and (job := (await claims.claim(context, supervisor))[1]):
-        await job.decided.wait()
+        with suppress(TimeoutError):  # a server that has gone since is not waited for
+            await asyncio.wait_for(job.decided.wait(), config.read(context.home).policy.start_seconds + _STOP_SECONDS)
         await reporter.report_pending(context)

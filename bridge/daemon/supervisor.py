@@ -19,9 +19,16 @@ class Supervisor:
         self._context = context
         self._tasks = tasks
         self._jobs: dict[tuple[str, str], Job] = {}
+        self.unwanted: set[str | None] = set()
+        """Agents that an earlier daemon had the server queue again, and that the owner has since said not to resume."""
 
     def recover(self, *, resume: bool) -> None:
         """Adopt what an earlier daemon left. The runners of an earlier enrollment are stopped."""
+        if not resume:
+            latest = {each.about.get("name"): each.exit for each in self._context.journal.everything() if each.about}
+            self.unwanted = {
+                name for name, it in latest.items() if it and it.state == "delivered" and it.body["resume"]
+            }
         for entry in self._context.journal.open():
             own = entry.machine_id == self._context.enrollment.machine_id
             if entry.has_runner and not (own and resume):
@@ -51,12 +58,16 @@ class Supervisor:
             entry = journal.change(entry, lease_id=command.lease_id, outcome=again)
         else:
             entry = journal.change(entry, lease_id=command.lease_id)
+        if entry.outcome is not None and entry.outcome.state == "resolved":  # it would be delivered for ever
+            given_up = {"status": "failed", "lease_id": command.lease_id}
+            self._tasks.create_task(self._context.call("POST", f"commands/{entry.id}/complete", given_up))
         self._context.report_due.set()
         job = self._job(entry)
         job.entry = entry
         if entry.type == START and entry.nonce is None and command.run_id == entry.run_id:
             job.delivery = delivery
-            if journal.of_run(machine_id, entry.run_id, STOP):
+            if journal.of_run(machine_id, entry.run_id, STOP) or entry.about.get("name") in self.unwanted:
+                self.unwanted.discard(entry.about.get("name"))
                 job.ask_to_stop(STOPPED)
         job.poked.set()
         return job

@@ -125,7 +125,10 @@ class Runner:
             mail.give_up_on(message.id, "The turn for this message was interrupted.")
             raise
         else:
-            mail.post("message", self._redact(answer), message.id)
+            if answer.strip():
+                mail.post("message", self._redact(answer), message.id)
+            else:
+                mail.post("error", "The agent finished its turn with no answer.", message.id)
             mail.outbox.remember_conversation(session.conversation_id)
 
     async def _watch(self, session: Session) -> None:

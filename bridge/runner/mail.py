@@ -44,7 +44,7 @@ class Mail:
 
     async def call(self, method: str, path: str, body: object = None, *, wait_ms: int = 0, **query: int) -> Reply:
         reply = await self._client.call(method, f"/api/agent/{path}", body, query=query, wait_ms=wait_ms)
-        if reply.status == 401 and reply.code is not None:
+        if reply.code == "run_inactive":
             raise RunInactive
         if reply.data is None and str(reply) != self._last_problem:
             self._log.write(f"{method} {path}: {reply}")
@@ -60,7 +60,7 @@ class Mail:
             if isinstance(acknowledged, list) and event.id in acknowledged:
                 self.outbox.remove(event)
                 backoff.reset()
-            elif reply.code is not None and reply.status in (400, 413, 422):
+            elif reply.status == 413 or (reply.code is not None and reply.status in (400, 403, 409, 422)):
                 self.outbox.set_aside(event, str(reply))
                 if event.kind == "message" and event.in_reply_to:
                     self.give_up_on(event.in_reply_to, "The server rejected the answer, which is kept on the machine.")

@@ -81,20 +81,20 @@ class Release(Arguments):
     delete_agent: bool = Field(default=False, description="Also take it off the roster.")
 
 
-def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict) -> Toolbox:
+def messaging_tools(workspace: Workspace, data: Callable[[], Json] = dict, mask: Callable[[str], str] = str) -> Toolbox:
     """An official broker runs whichever `agent-relay mcp` is on its PATH, and needs the names of the first four."""
 
     async def post_message(input: Post) -> object:
         """Post to a channel."""
-        return {"message": await workspace.post(input.channel, input.text, data=data())}
+        return {"message": await workspace.post(input.channel, mask(input.text), data=data())}
 
     async def send_dm(input: Direct) -> object:
         """Send a direct message."""
-        return {"message": await workspace.post(f"@{input.to.removeprefix('@')}", input.text, data=data())}
+        return {"message": await workspace.post(f"@{input.to.removeprefix('@')}", mask(input.text), data=data())}
 
     async def reply_to_thread(input: Reply) -> object:
         """Post in a message's thread."""
-        return {"message": await workspace.reply(input.message_id, input.text, data=data())}
+        return {"message": await workspace.reply(input.message_id, mask(input.text), data=data())}
 
     async def check_inbox(input: Arguments) -> object:
         """List your unread channels and direct messages, and your mentions."""

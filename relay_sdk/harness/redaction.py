@@ -8,10 +8,12 @@ from pathlib import Path
 from relay_sdk.harness.launch import Launch, McpCommand
 from relay_sdk.wire.names import mask_tokens
 
-SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN", re.IGNORECASE)
+SECRET_NAME = re.compile(
+    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|AUTHORIZATION|(KEY|TOKEN|PASS|AUTH|COOKIE|DSN)S?(?![A-Z])", re.IGNORECASE
+)
 _KEY_SHAPE = re.compile(r"\b(sk-|xai-|gh[pousr]_|AIza|Bearer )[\w.*~+/=-]{12,}")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
-_FOLDERS = re.compile(r"(?:(?<![\w:/.>~-])|(?<=file://))/(?:[\w.@+-]+/)+")
+_FOLDERS = re.compile(r"(?:(?<![\w/.>~-])|(?<=file://))/[\w.@+-]+/(?:[\w.@+-]+(?: [\w.@+-]+){0,3}/)*")
 _SHORTEST_SECRET = 8
 """A shorter value, such as `true`, would be found everywhere."""
 _DIAGNOSTIC_CHARACTERS = 1500

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from relay_sdk.harness.run_log import RunLog
 
 _ONE_WORD = re.compile(r"\w[\w.:/@+=?\[\]-]{0,199}")
 """These reach argv, where they must not read as a flag."""
+_HALF_A_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+"""JavaScript writes one for an emoji that has been cut, and it is not valid Unicode."""
 _KEPT_NOISE = 2000
 
 
@@ -32,6 +35,8 @@ def check_launch(launch: Launch) -> None:
     if (name, launch.level) == ("pi", "standard"):
         remedy = "Use read_only, or full_access in a container or an account of its own."
         raise HarnessError("permission_unenforceable", f"Pi cannot be kept inside a folder, as `standard` is. {remedy}")
+    if name == "pi" and launch.mcp_servers:
+        raise HarnessError("invalid_setting", "Pi takes no MCP servers")
     if launch.settings.deny and name != "claude":
         raise HarnessError("permission_unenforceable", f"{harness.title} cannot enforce deny rules; only claude can")
     for what, value in (("model", launch.model), ("conversation id", launch.conversation_id)):
@@ -42,7 +47,7 @@ def check_launch(launch: Launch) -> None:
 def check_machine(launch: Launch) -> None:
     """Raises if the harness or its folder is not there."""
     command_of(launch.harness, environment_for(launch.harness, launch.env))
-    if not launch.folder.is_dir():
+    if not os.path.isdir(launch.folder):  # noqa: PTH112 (Path's can raise, with the path)
         raise HarnessError("start_failed", "The agent's folder does not exist")
 
 
@@ -62,6 +67,8 @@ class Session(ABC):
     proven_by_start: ClassVar[bool]
     """Whether `start` shows that the harness works. If not, only the first output of a turn does."""
     takes_mcp: ClassVar[bool] = True
+    streams: ClassVar[bool] = True
+    """Whether its output comes during a turn, and not only at the end."""
 
     def __init__(self, launch: Launch, scratch: Path, log: RunLog) -> None:
         from relay_sdk.harness.family import Family  # psutil is needed only from here on
@@ -80,6 +87,8 @@ class Session(ABC):
         self.redactor = Redactor.for_launch(launch, env, scratch)
         self._family = Family(launch.folder, env, launch.mark)
         self._last_noise = ""
+        self._instructed = False
+        """Where instructions go in a prompt: whether a turn of this session has taken them."""
 
     async def start(self) -> None:
         try:
@@ -95,11 +104,13 @@ class Session(ABC):
         self._last_noise = ""
         try:
             async with asyncio.timeout(self.launch.turn_seconds):
-                return self.redactor.answer(await self._turn(header, text, on_output))
+                answer = await self._turn(header, text, on_output)
         except TimeoutError:
             await self._interrupt()
             problem = f"{self._title} had not finished its turn after {self.launch.turn_seconds:g} s, and was stopped"
             raise HarnessError("turn_timeout", problem) from None
+        self._instructed = True
+        return self.redactor.answer(answer)
 
     async def close(self) -> list[int]:
         """Stop the harness and all that it started. Returns the ids of any processes that could not be stopped."""
@@ -120,12 +131,13 @@ class Session(ABC):
 
     def _parse(self, line: bytes) -> dict[str, Any] | None:
         """A line of standard output as a JSON object. Anything else is noise."""
+        text = _HALF_A_PAIR.sub(lambda found: found[1] or "\ufffd", line.decode(errors="replace"))
         try:
-            if isinstance(value := pydantic_core.from_json(line), dict):
+            if isinstance(value := pydantic_core.from_json(text), dict):
                 return value
         except ValueError:
             pass
-        self._noise(line.decode(errors="replace"))
+        self._noise(text)
         return None
 
     def _noise(self, text: str) -> None:

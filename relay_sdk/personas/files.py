@@ -25,6 +25,8 @@ class PersonaFile:
     """The ids and intents by which it can be asked for. A broken file also answers to its own name."""
     persona: Persona | None = None
     problem: str | None = None
+    anonymous: bool = False
+    """It is too broken to show an id, so it may be meant to override anything."""
     warnings: list[str] = field(default_factory=list)
 
     def error(self, problem: str) -> PersonaError:
@@ -82,8 +84,10 @@ def load(path: Path, source: str) -> PersonaFile:
     except ValueError as error:
         file.problem = explain(error) if isinstance(error, ValidationError) else str(error)
         # It may be an override, and then what it overrides must not run in its place.
-        named = re.findall(r'"(?:id|intent)"\s*:\s*"\s*([^"]*?)\s*"', data.decode(errors="replace"))
-        file.names = {path.parent.name if path.stem == "persona" else path.stem, *named[:2]}
+        text = data.decode(json.detect_encoding(data), errors="replace")
+        named = re.findall(r"""\b(?:id|intent)["']?\s*:\s*["']\s*([^"']*?)\s*["']""", text)
+        file.names = {path.parent.name if path.stem == "persona" else path.stem, *named}
+        file.anonymous = not named
     return file
 
 

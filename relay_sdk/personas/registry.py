@@ -126,6 +126,8 @@ class Registry:
             found = [file for file in self._index[at].get(name, []) if not file.persona or file.persona.id == name]
             if len(found) > 1 and not any(file.problem for file in found):
                 raise found[0].error(f"{found[1].path.name} in the same layer also has the id {name!r}")
+            if found and (unknown := [file for layer in self._layers[start:at] for file in layer if file.anonymous]):
+                raise unknown[0].error(f"{unknown[0].problem}. It may be meant to override {name!r}")
             if found:
                 return min(found, key=lambda file: file.problem is None), at
         for by_name in self._index[start:]:

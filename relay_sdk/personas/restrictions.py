@@ -13,6 +13,7 @@ _STATED: dict[object, Level] = {
     "danger-full-access": "full_access",
     "bypassPermissions": "full_access",
     True: "full_access",
+    False: "standard",
 }
 
 
@@ -21,7 +22,7 @@ def level_of(persona: Persona, ceiling: Level, asked: Level | None) -> Level:
     settings = persona.harness_settings or HarnessSettings()
     mode = (persona.permissions or Permissions()).mode
     stated = (settings.sandbox_mode, settings.dangerously_bypass_approvals_and_sandbox, mode)
-    levels: list[Level] = [_STATED[each] for each in stated if each] + ([asked] if asked else [])
+    levels: list[Level] = [_STATED[each] for each in stated if each is not None] + ([asked] if asked else [])
     level = min(levels, key=LEVELS.index) if levels else "standard"
     if level == "full_access" != ceiling:
         remedy = 'The node\'s owner can permit that with max_permission="full_access", or a caller can ask for less.'

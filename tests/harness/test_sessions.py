@@ -2,11 +2,21 @@
 
 import json
 import tracemalloc
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
-from relay_sdk.harness import CATALOG, HarnessError, Launch, McpCommand, RunLog, acp_command, find_harness, load_driver
+from relay_sdk.harness import (
+    CATALOG,
+    HarnessError,
+    Launch,
+    McpCommand,
+    Redactor,
+    RunLog,
+    acp_command,
+    find_harness,
+    load_driver,
+)
 from relay_sdk.harness.probes import Probe, probe
 from support import processes_in
 
@@ -81,6 +91,15 @@ async def test_pi_has_only_reading_tools_at_read_only_and_refuses_standard(start
     assert "--no-extensions --tools read,grep,find,ls" in " ".join(fakes()[-1]["argv"])
     error = await failure(start("pi", "standard"))
     assert (error.code, "Use read_only" in str(error)) == ("permission_unenforceable", True)
+
+
+async def test_instructions_lead_each_prompt_until_a_turn_has_taken_them(start, tmp_path):
+    session, prompts = await start("openclaw", instructions="standing-text"), []
+    for text in ("quit", "one", "two"):
+        with suppress(HarnessError):
+            await say(session, text)
+        prompts.append((tmp_path / "scratch/message.md").read_text())
+    assert [prompt.startswith("standing-text") for prompt in prompts] == [True, True, False]
 
 
 async def test_pi_can_fail_and_still_exit_with_0(start):
@@ -164,6 +183,25 @@ async def test_closing_stops_a_tool_that_left_the_group_and_ignores_sigterm(star
     assert ["sleep", "1000"] in processes_in(folder)
     assert await session.close() == []
     assert processes_in(folder) == []
+
+
+@every_fake
+async def test_half_an_emoji_does_not_lose_the_answer(start, name):
+    assert await say(await start(name), "cut") == "cut \ufffd, \\ud83d and \U0001f600"
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("config:/srv/acme/x.toml", "config:<path>/x.toml"),
+        ("PATH=/usr/bin:/opt/acme/bin", "PATH=<path>/bin:<path>/bin"),
+        ("in '/mnt/Client Files/Acme Corp/plan.txt'", "in '<path>/plan.txt'"),
+        ("file:///srv/acme/x", "file://<path>/x"),
+        ("run /login, or see http://localhost:1/v1/responses and src/a/b", None),
+    ],
+)
+def test_a_diagnostic_has_no_local_folder(text, masked):
+    assert Redactor().diagnostic(text) == (masked or text)
 
 
 async def test_keys_and_paths_are_redacted(start, tmp_path):

@@ -71,6 +71,8 @@ def test_how_a_run_ended(journal, progress, watched, expected):
     ("reply", "delivery"),
     [
         (Reply(200, {}), Delivery.DELIVERED),
+        (Reply(200, {"id": "c"}), Delivery.DELIVERED),
+        (Reply(200, {"message": "maintenance"}), Delivery.RETRY),
         (Reply(200), Delivery.RETRY),
         (Reply(405), Delivery.USE_LEASE),
         (Reply(501, code="endpoint_unsupported"), Delivery.USE_LEASE),

@@ -136,6 +136,17 @@ def test_a_restart_brings_agents_back_with_their_messages_unless_told_not_to(com
     assert computer.json("service", "status", status=3)["installed"] is False
 
 
+def test_no_resume_also_holds_after_a_stop_and_installing_again_starts_nothing(computer):
+    computer.install("--adapter", "scripted")
+    computer.run("service", "stop")
+    computer.run("service", "restart", "--no-resume-runs")
+    eventually(lambda: computer.agent()["diagnostic"])
+    computer.install("--adapter", "scripted", "--agent-name", "laptop-agent")
+    assert [run["active"] for run in computer.crewx.runs()] == [False, False]
+    computer.crewx.call("POST", f"/agents/{computer.agent()['id']}/start")
+    assert computer.answer_to(computer.say("hello")) == ["echo: hello"]
+
+
 def test_no_resume_also_holds_for_the_runners_of_a_daemon_that_has_crashed(computer):
     computer.install()
     os.kill(computer.json("service", "status")["pid"], signal.SIGKILL)

@@ -210,6 +210,41 @@ def test_a_quarantined_outcome_is_resolved_only_once_its_runner_has_gone(machine
     assert len(requests(f"{command}/outcome")) == 1
 
 
+def test_a_resolved_command_that_is_delivered_again_is_closed(machine, faults, relay_workspace):
+    faults.add("error", status=422, **OUTCOME)
+    command = refused_start(machine)
+    assert machine.run("serve", "--once").returncode == 3
+    assert machine.run("outcomes", "resolve", command, "--accept-server-state", "--yes").returncode == 0
+    relay_workspace.clock.advance(30)
+    machine.start()
+    assert machine.wait_for_command(command)["state"] == "failed"
+
+
+def test_serve_once_ends_after_a_401_and_after_completing_a_redelivery(machine, faults, relay_workspace):
+    relay_workspace.set_profile("previous")
+    command = machine.start_agent(machine.pi(), wait=False)["command_id"]
+    faults.add("error", path="*/accept", status=401, times=1)
+    assert machine.run("serve", "--once").returncode == 3
+    relay_workspace.clock.advance(30)
+    stuck = faults.add("error", path="*/complete")
+    machine.start()
+    machine.wait_until(lambda: faults.hits(stuck))
+    machine.kill()
+    faults.clear()
+    relay_workspace.clock.advance(30)
+    assert (machine.run("serve", "--once").returncode, machine.crewx.command(command)["state"]) == (0, "succeeded")
+
+
+def test_a_gateways_refusals_neither_end_a_run_nor_block_its_outbox(machine, faults):
+    machine.start()
+    agent = machine.start_agent(machine.pi())["id"]
+    faults.add("error", path="*/inbox", status=401, body='{"error": "gateway session expired"}', times=1)
+    faults.add("error", path="*/events", status=413, body="<html>", times=1)
+    assert machine.ask(agent, "one").startswith("The server rejected the answer")
+    assert machine.ask(agent, "silence") == "The agent finished its turn with no answer."
+    assert [fault["hits"] for fault in faults.list()] == [1, 1]
+
+
 def test_a_slow_start_keeps_its_lease(machine, relay_workspace, requests):
     relay_workspace.set_timers(command_lease=1.5)
     machine.misbehave("gemini", "gate")

@@ -56,6 +56,11 @@ def test_a_url_that_is_not_safe_is_never_called(bridge, url, words):
     assert words in bridge("enroll", "--url", url, "--code", "c", status=1).stderr
 
 
+def test_a_missing_certificate_file_is_named(bridge, shell):
+    shell.env["SSL_CERT_FILE"] = "absent.pem"
+    assert "SSL_CERT_FILE" in bridge("enroll", "--url", "https://127.0.0.1:1", "--code", "c", status=1).stderr
+
+
 def test_policy(bridge, shell):
     def policy(*flags):
         return shell.json("crewx-bridge", "policy", *flags)

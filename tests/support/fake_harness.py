@@ -43,6 +43,10 @@ def answer_to(text, history):
         return f"The key is {os.environ['OPENAI_API_KEY']}"
     if text == "crash":
         sys.exit(f"Cannot open {Path.cwd()}/x with {os.environ['OPENAI_API_KEY']}")
+    if text == "cut":
+        return "cut \ud83d, \\ud83d and \U0001f600"
+    if text == "silence":
+        return ""
     if text == "where":
         return f"I am in {Path.cwd()}/src, under {os.environ['HOME']}"
     if text.startswith("spill "):  # in two writes, and where a diagnostic is cut

@@ -74,6 +74,28 @@ def test_workers_do_not_answer_each_other_for_ever(relay_workspace, serve, api):
     assert len([e for e in relay_workspace.journal.entries() if "/v1/dm" in e.get("path", "")]) == 6
 
 
+def test_many_workers_that_mention_each_other_take_few_turns(relay_workspace, serve, api):
+    serve()
+    names = [relay_workspace.spawn("scripted", name=f"w{n}").name for n in range(4)]
+    relay_workspace.post("#general", " ".join(f"@{name}" for name in names))
+    eventually(lambda: len(relay_workspace.messages("#general")) > 4 * 6 and not any(pending(api, n) for n in names))
+    assert len(relay_workspace.messages("#general")) == 1 + 4 * 6
+
+
+async def test_a_post_by_tool_is_masked_as_an_answer_is_and_ordinary_words_are_not(
+    relay_workspace, serve, fakes, folder, ask
+):
+    serve(
+        "openclaw",
+        env={"OPENAI_API_KEY": "the-model-key", "GIT_AUTHOR_NAME": "Jane Austen"},
+        repo_paths={"a/b": folder},
+    )
+    relay_workspace.spawn("openclaw", name="w1", task="hello", channels=["#ops"])
+    async with Client(StdioServerParameters(**fakes()[-1]["config"]["mcp"]["servers"]["agent-relay"])) as tools:
+        await tools.call_tool("post_message", {"channel": "general", "text": f"Jane Austen: the-model-key in {folder}"})
+    assert texts(relay_workspace) == ["Jane Austen: *** in <a/b>"]
+
+
 def test_a_failed_turn_is_reported_and_the_worker_goes_on(relay_workspace, serve, ask):
     serve(turn_timeout=0.5)
     relay_workspace.spawn("scripted", name="w1")

@@ -110,6 +110,10 @@ def test_a_file_saved_on_windows_reads_like_any_other(folder, resolve, encoding)
     ("content", "words"),
     [
         (b'{"id": "reviewer", "model": "m",}', "it is not JSON: Expecting property name"),
+        (b'{"skills": [{"id": "a"}, {"id": "b"}], "id": "reviewer",}', "it is not JSON"),
+        ('{"id": "reviewer",}'.encode("utf-16"), "it is not JSON"),
+        (b"{'id': 'reviewer'}", "it is not JSON"),
+        (b"", "It may be meant to override 'reviewer'"),
         (b'{"id": "reviewer", "model": "a", "model": "b"}', "the key 'model' twice"),
         (b'{"id": "reviewer", "model": "caf\xe9"}', "not UTF-8"),
         (b'{"id": "reviewer", "x": ' + b"[" * 5000 + b"]" * 5000 + b"}", "it is not JSON"),
@@ -201,6 +205,11 @@ BYPASS = {"harnessSettings": {"dangerouslyBypassApprovalsAndSandbox": True}}
         ({"permissions": {"mode": "plan"}} | BYPASS, {"max_permission": "full_access"}, "read_only"),
         (BYPASS, {"max_permission": "full_access"}, "full_access"),
         (BYPASS, {"permission": "standard"}, "standard"),
+        (
+            {"harnessSettings": {"dangerouslyBypassApprovalsAndSandbox": False}},
+            dict.fromkeys(("permission", "max_permission"), "full_access"),
+            "standard",
+        ),
     ],
 )
 def test_the_strictest_level_that_anyone_states_holds(prepared, fields, options, level):
@@ -279,6 +288,15 @@ def test_a_persona_becomes_a_worker_and_the_project_is_left_as_it_was(
     assert (skill.exists(), processes_in(folder)) == (False, [])
     assert {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")} == before
     assert not any(text in frame for frame in wire.received for text in ("a-long-secret", str(folder), "Be kind"))
+
+
+def test_a_caller_cannot_step_inside_what_is_denied(relay_workspace, node, folder, tmp_path):
+    (folder / "secrets").mkdir()
+    node({"harness": "claude", "mount": {"ignoredPatterns": ["/secrets/**"]}})
+    for cwd, cause in (("secrets", "not_allowed"), ("a" * 300, "start_failed")):
+        with pytest.raises(SpawnFailed) as raised:
+            relay_workspace.spawn(persona="reviewer", name="w1", cwd=cwd)
+        assert (raised.value.cause, str(tmp_path) in str(raised.value)) == (cause, False)
 
 
 def test_a_repository_has_its_own_personas_and_the_nodes(relay_workspace, node, tmp_path, ask):

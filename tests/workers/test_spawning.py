@@ -9,6 +9,7 @@ import pytest
 from relay_sdk.fleet import (
     Connection,
     DefinitionError,
+    McpCommand,
     SpawnFailed,
     SpawnUnconfirmed,
     UnverifiedSpawn,
@@ -62,13 +63,14 @@ def test_the_official_ways_to_ask_work(relay_workspace, serve, alice, fakes):
         ("gemini", "signed-out", "runtime_unauthenticated", "Sign in to it"),
         ("openclaw", "signed-out", "runtime_unauthenticated", "Sign in to it"),
         ("gemini", "mute", "start_timeout", "had not started after 1 s"),
-        ("openclaw", None, "start_timeout", "no answer from its model after 1 s"),
+        ("pi", None, "start_timeout", "no answer from its model after 1 s"),
     ],
 )
 async def test_a_failed_start_names_its_cause_and_frees_the_name_and_the_slot(
     relay_workspace, client, folder, fakes, harness, start, cause, words
 ):
-    broken = spawn(harness, cwd=folder, env={"FAKE_START": start or ""}, start_timeout=1 if "timeout" in cause else 60)
+    options = {"env": {"FAKE_START": start or ""}, "start_timeout": 1 if "timeout" in cause else 60}
+    broken = spawn(harness, cwd=folder, permission="read_only", **options)
     capabilities = {"spawn:broken": broken, "spawn:scripted": spawn("scripted")}
     relay_workspace.serve(define_node(name="n", capabilities=capabilities, max_agents=1))
     error = await failure(client.spawn("broken", name="w1", task="hang"))
@@ -215,6 +217,9 @@ async def test_a_repository_picks_the_node_and_the_checkout(relay_workspace, ser
         ({"cwd": ".."}, "cwd must be inside"),
         ({"worker_cwd": "/etc"}, "cwd must be inside"),
         ({"cwd": "link"}, "cwd must be inside"),
+        ({"cwd": ".git"}, "inside .git"),
+        ({"cwd": "a" * 300}, "folder does not exist"),
+        ({"permissions": "read_only"}, "there is no `permissions`"),
         ({"cwd": "absent"}, "folder does not exist"),
         ({"cwd": "a\0b"}, "invalid_input: cwd"),
         ({"model": "--flag"}, "is not a model"),
@@ -239,7 +244,33 @@ def test_a_caller_can_lower_the_level_and_choose_a_model(relay_workspace, serve,
     assert (setup["model"], setup["mcp_servers"]) == ("large", ["agent-relay"])
     assert setup["instructions"].startswith("Be brief.\n\nYou are w1, an agent")
     assert ask("!write a.txt text") == "refused"
-    assert relay_workspace.spawn("scripted", name="w2", session_ref="earlier").ready
+    relay_workspace.spawn("scripted", name="w2", session_ref="earlier")
+    assert json.loads(ask("!setup", "w2"))["instructions"].startswith("Be brief.")
+
+
+async def test_a_harness_that_answers_only_at_the_end_is_not_cut_off_by_the_start_timeout(serve, client, fakes):
+    serve("openclaw", start_timeout=1, turn_timeout=2, allow_resume=True)
+    assert (await failure(client.spawn("openclaw", name="w1", task="hang"))).cause == "turn_timeout"
+    assert (await failure(client.spawn("openclaw", name="w1", session_ref="earlier"))).cause == "invalid_setting"
+
+
+async def test_two_nodes_that_take_back_one_name_make_one_worker(serve, client, relay_workspace):
+    for name in "ab":
+        serve(name=name)
+    await client.release(await client.spawn("scripted", name="w1"))
+    late = relay_workspace.faults.add("delay", method="DELETE", delay_ms=60_000, times=1)
+    slow = asyncio.create_task(client.spawn("scripted", name="w1", node="a"))
+    await asyncio.to_thread(eventually, lambda: relay_workspace.faults.hits(late))
+    await client.spawn("scripted", name="w1", node="b")
+    relay_workspace.faults.clear()
+    assert ((await failure(slow)).cause, workers(relay_workspace)) == ("spawn_agent_name_in_use", {"w1": "b"})
+
+
+async def test_a_name_that_cannot_be_looked_up_leaks_no_slot(serve, client):
+    serve(max_agents=1)
+    await client.release(await client.spawn("scripted", name="presence"))
+    assert (await failure(client.spawn("scripted", name="presence"))).cause == "spawn_agent_name_in_use"
+    assert (await client.spawn("scripted", name="w1")).ready
 
 
 @pytest.mark.parametrize(
@@ -253,6 +284,7 @@ def test_a_caller_can_lower_the_level_and_choose_a_model(relay_workspace, serve,
         ("claude", {"channels": "general"}, "channels is a list"),
         ("claude", {"env": {"A": 1}}, "env maps names to strings"),
         ("claude", {"mcp_servers": {"a": {"command": "x"}}}, "McpCommand"),
+        ("pi", {"permission": "read_only", "mcp_servers": {"a": McpCommand("x")}}, "takes no MCP servers"),
         ("claude", {"turn_timeout": 0}, "above 0"),
     ],
 )

@@ -68,6 +68,11 @@ class Listing(Params):
     status: Status | Literal["all"] = "all"
 
 
+class Guard(Params):
+    expected_agent_id: str | None = None
+    """An extension."""
+
+
 class EventListing(Params):
     type: str | None = None
     limit: Annotated[Limit, capped(500)] = 100
@@ -122,6 +127,13 @@ def _require_self(tx: Tx, name: str, caller: Caller) -> Agent:
     agent = identity.require(tx, name)
     if caller.agent is not None and caller.agent.id != agent.id:
         raise Refusal(403, "forbidden", f"An agent may do this only for itself, not for {name!r}")
+    return agent
+
+
+def _require_with_id(tx: Tx, name: str, id: str | None) -> Agent:
+    agent = identity.require(tx, name)
+    if id not in (None, agent.id):
+        raise Refusal(409, "agent_identity_conflict", f"{name!r} does not have the id {str(id)[:200]!r}")
     return agent
 
 
@@ -192,8 +204,8 @@ def change(tx: Tx, name: str, body: Change) -> Json:
 
 
 @routes.delete("/v1/agents/{name}", who="W")
-def delete(tx: Tx, name: str) -> None:
-    removal.delete(tx, identity.require(tx, name))
+def delete(tx: Tx, name: str, query: Guard) -> None:
+    removal.delete(tx, _require_with_id(tx, name, query.expected_agent_id))
 
 
 @routes.post("/v1/agents/{name}/rotate-token", who="WA")
@@ -204,10 +216,7 @@ def rotate_token(tx: Tx, name: str, caller: Caller) -> Json:
 
 @routes.post("/v1/agents/{name}/takeover", who="W")
 def take_over(tx: Tx, name: str, body: Takeover) -> Json:
-    agent = identity.require(tx, name)
-    if agent.id != body.expected_agent_id:
-        raise Refusal(409, "agent_identity_conflict", f"{name!r} does not have the id {body.expected_agent_id!r}")
-    return _new_token(tx, agent)
+    return _new_token(tx, _require_with_id(tx, name, body.expected_agent_id))
 
 
 @routes.post("/v1/agents/{name}/recover", who="WAN")

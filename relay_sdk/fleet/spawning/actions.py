@@ -78,6 +78,11 @@ def persona_spawn(**options: Unpack[PersonaOptions]) -> Action[..., Any]:
             )
         except (PersonaError, HarnessError) as error:
             raise SpawnFailed(error.code, str(error)) from None
+        except OSError as error:  # its own text has a path
+            raise SpawnFailed("start_failed", f"A folder cannot be read: {error.strerror}") from None
+        if prepared.launch.settings.deny and prepared.launch.folder != inside(base, None):
+            problem = f"The deny rules of {resolved.persona.id} are for the top of the project, so it takes no cwd"
+            raise SpawnFailed("not_allowed", problem)
 
         async def complete(launch: Launch, scratch: Path) -> Launch:
             try:

@@ -95,6 +95,8 @@ class Recipe:
         options, own = self._options, self.launch
         if request.session_ref and not options.get("allow_resume"):
             raise SpawnFailed("not_allowed", "This node resumes no conversation. Its owner can set allow_resume=True.")
+        if request.session_ref and (own.harness.driver, own.harness.id) in (("native", "pi"), ("native", "openclaw")):
+            raise SpawnFailed("invalid_setting", f"A conversation with {own.harness.title} ends with its worker")
         launch = replace(
             own,
             folder=request.folder(own.folder, repo_paths),

@@ -1,6 +1,7 @@
 """What a caller may say in a spawn, and the bounds that the node puts on it."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from relay_sdk.wire.codec import Json
 from relay_sdk.wire.names import CHANNEL_RULE, GENERAL, is_channel_name
 
 _NOT_A_CALLERS = ("args", "env", "harness_config", "restart_policy")
+_LIKE_PERMISSION = re.compile(r"(?!permission$)(?i:permission.*|sandbox.?mode|read.?only)")
 _DESCRIBING = ("organization", "project", "workstream", "role", "objective", "team")
 
 
@@ -51,6 +53,8 @@ class Request(BaseModel):
             return given
         if refused := [key for key in _NOT_A_CALLERS if given.get(key)]:
             raise ValueError(f"only the node's definition can set {refused[0]}")
+        if near := [key for key in given if _LIKE_PERMISSION.fullmatch(key) and given[key]]:  # else it would be ignored
+            raise ValueError(f"there is no `{near[0]}`. A worker is restricted with `permission`")
         given = {key: value for key, value in given.items() if value is not None}
         described = {
             key: text for key in _DESCRIBING if isinstance(given.get(key), str) and (text := given[key].strip())
@@ -118,4 +122,6 @@ def inside(base: Path, wanted: str | None) -> Path:
     folder = Path(os.path.realpath(root / (wanted or ".")))
     if not folder.is_relative_to(root):
         raise SpawnFailed("not_allowed", "cwd must be inside the folder, or the checkout, that this node spawns in")
+    if ".git" in (part.lower() for part in folder.relative_to(root).parts):  # which no level below full access writes
+        raise SpawnFailed("not_allowed", "cwd cannot be inside .git")
     return folder

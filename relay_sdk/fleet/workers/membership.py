@@ -58,7 +58,7 @@ class Membership:
         with suppress(FleetError, TimeoutError):
             async with asyncio.timeout(_LEAVING_SECONDS if self.uplink.link else 0):
                 if self._registering is not None:
-                    await self._registering
+                    await asyncio.wait([self._registering])
                 was_bound, self.is_bound = self.is_bound, False
                 if was_bound and not released and self.uplink.link is not None:
                     await self.uplink.link.request({"type": "agent.deregister", "agent_id": self.id})
@@ -67,6 +67,9 @@ class Membership:
                             "POST", path("agents", "release"), {"name": self._plan.name, "delete_agent": True}
                         )
         self.is_bound = False
+        if self._registering is not None:
+            self._registering.cancel()
+            await asyncio.gather(self._registering, return_exceptions=True)
 
     async def is_deleted(self) -> bool:
         try:
@@ -113,13 +116,25 @@ class Membership:
         """Delete a namesake that was once a worker and can never come back. That needs the workspace key."""
         if (key := self.uplink.node.api_key) is None:
             return False
-        agent = Agent.model_validate(await self._call("GET", path("agents", self._plan.name), token=key))
+        try:
+            return await self._delete_namesake(key)
+        except BrokerError as error:  # another node has got there first
+            if error.code not in ("agent_not_found", "agent_identity_conflict"):
+                raise
+            return True
+
+    async def _delete_namesake(self, key: str) -> bool:
+        found = await self._call("GET", path("agents", self._plan.name), token=key)
+        if not isinstance(found, dict):  # its name is that of another route
+            return False
+        agent = Agent.model_validate(found)
         if not isinstance(fleet := agent.metadata.get("fleet"), dict):
             return False
         ours = fleet.get("invocation_id") == self.spawn_id or agent.hosting.get("host") == self._host
         if not ours and (agent.status != "offline" or await self._is_hosted(agent.id, fleet.get("node_id"), key)):
             return False
-        await self._call("DELETE", path("agents", self._plan.name), token=key)
+        # Hosted ignores the guard.
+        await self._call("DELETE", path("agents", self._plan.name), token=key, params={"expected_agent_id": agent.id})
         return True
 
     async def _is_hosted(self, agent_id: str, node_id: object, key: str) -> bool:

@@ -9,7 +9,10 @@ from relay_sdk.wire.names import GENERAL, mentions
 
 HOPS = "relaylab_hops"
 """In a message's data: how many workers' turns led up to it."""
+ROOT = "relaylab_root"
+"""In a message's data: the message or the task that began the exchange."""
 MOST_HOPS = 6
+_KEPT_ROOTS = 1000
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,26 @@ class Prompt:
     header: str
     text: str
     answer_at: str
+    root: str
     body: Json = field(default_factory=dict)
     hops: int = 0
 
     @property
     def next_hop(self) -> Json:
-        return {HOPS: self.hops + 1}
+        return {HOPS: self.hops + 1, ROOT: self.root}
+
+
+class Budget:
+    """Hops bound an exchange's depth. This bounds its breadth, which grows as a power of the number of workers."""
+
+    def __init__(self) -> None:
+        self._turns: dict[str, int] = {}
+
+    def allows(self, prompt: Prompt) -> bool:
+        turns = self._turns[prompt.root] = self._turns.pop(prompt.root, 0) + 1
+        if len(self._turns) > _KEPT_ROOTS:
+            del self._turns[next(iter(self._turns))]
+        return turns <= MOST_HOPS
 
 
 def briefing(plan: Plan, *, has_tools: bool) -> str:
@@ -36,12 +53,12 @@ def briefing(plan: Plan, *, has_tools: bool) -> str:
     return text + (" Use the agent-relay tools only to post or read somewhere else." if has_tools else "")
 
 
-def for_task(plan: Plan) -> Prompt | None:
+def for_task(plan: Plan, spawn_id: str) -> Prompt | None:
     if plan.task is None:
         return None
     if plan.reply_to:
-        return Prompt(0, f"[Your task, from {plan.reply_to}]", plan.task, path("dm"), {"to": plan.reply_to})
-    return Prompt(0, "[Your task]", plan.task, path("channels", (*plan.channels, GENERAL)[0], "messages"))
+        return Prompt(0, f"[Your task, from {plan.reply_to}]", plan.task, path("dm"), spawn_id, {"to": plan.reply_to})
+    return Prompt(0, "[Your task]", plan.task, path("channels", (*plan.channels, GENERAL)[0], "messages"), spawn_id)
 
 
 def for_delivery(frame: Json, name: str) -> Prompt | None:
@@ -53,7 +70,8 @@ def for_delivery(frame: Json, name: str) -> Prompt | None:
     if not isinstance(text, str) or sender in (None, name):
         return None
     private = kind in ("dm.received", "group_dm.received")
-    hops = (data.get("metadata") or {}).get(HOPS)
+    metadata = data.get("metadata") or {}
+    hops, root = metadata.get(HOPS), str(metadata.get(ROOT) or frame.get("msg_id"))[:200]
     hops = hops if isinstance(hops, int) else 0
     if hops >= MOST_HOPS or (hops and kind != "dm.received" and name not in mentions(text)):
         return None
@@ -65,4 +83,4 @@ def for_delivery(frame: Json, name: str) -> Prompt | None:
         where, answer_at = f"#{data.get('channel_name')}", path("channels", str(data.get("channel_name")), "messages")
     else:
         return None
-    return Prompt(frame["seq"], f"[From {' '.join(str(sender).split())}, in {where}]", text, answer_at, hops=hops)
+    return Prompt(frame["seq"], f"[From {' '.join(str(sender).split())}, in {where}]", text, answer_at, root, hops=hops)

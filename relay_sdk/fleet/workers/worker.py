@@ -34,6 +34,7 @@ class HostedWorker:
         self._inbox: asyncio.Queue[Json] = asyncio.Queue()
         self._received = self._answered = 0
         self._prompt: Prompt | None = None
+        self._budget = prompts.Budget()
         self._idle = asyncio.Event()
         self._reason: str | None = None
         self._forget = False
@@ -117,7 +118,7 @@ class HostedWorker:
         servers = dict(launch.mcp_servers)
         if driver.takes_mcp:
             workspace = await stack.enter_async_context(Workspace(Connection(url, agent_token=token, home=self._home)))
-            toolbox = messaging_tools(workspace, self._next_hop)
+            toolbox = messaging_tools(workspace, self._next_hop, self._mask)
             servers[toolbox.name] = await stack.enter_async_context(serve_tools(toolbox))
         briefing = prompts.briefing(self._plan, has_tools=driver.takes_mcp) if self._plan.relay_prompt else ""
         instructions = "\n\n".join(filter(None, [launch.instructions, briefing]))
@@ -127,11 +128,14 @@ class HostedWorker:
     def _node_secrets(self) -> tuple[str | None, ...]:
         return self.member.uplink.node.token, self.member.uplink.node.api_key
 
+    def _mask(self, text: str) -> str:
+        return self._events.scrub(self._session.redactor.answer(text) if self._session else text)
+
     def _next_hop(self) -> Json:
         return self._prompt.next_hop if self._prompt else {prompts.HOPS: 1}
 
     async def _work(self, session: Session) -> None:
-        task = prompts.for_task(self._plan)
+        task = prompts.for_task(self._plan, self.member.spawn_id)
         if task is None or session.proven_by_start:
             self._announce()
         if task is not None:
@@ -142,7 +146,7 @@ class HostedWorker:
             if self._reason:
                 break
             self._idle.clear()
-            if prompt := frame and prompts.for_delivery(frame, self._plan.name):
+            if (prompt := prompts.for_delivery(frame, self._plan.name)) and self._budget.allows(prompt):
                 await self._take(session, prompt)
             self._answered = frame.get("seq", self._answered)
             await self.member.acknowledge(self._answered)
@@ -157,8 +161,9 @@ class HostedWorker:
                 limit.reschedule(None)
                 self._announce()
 
+        seconds = session.launch.start_seconds
         try:
-            async with asyncio.timeout(seconds := session.launch.start_seconds) as limit:
+            async with asyncio.timeout(seconds if session.streams else None) as limit:
                 await self._take(session, task, on_output)
         except TimeoutError:
             problem = f"{session.launch.harness.title} had no answer from its model after {seconds:g} s"
@@ -177,7 +182,7 @@ class HostedWorker:
             answer = f"I could not answer. {problem}"
         try:
             if self.ready.done():
-                await self.member.answer(prompt, self._events.scrub(answer).strip())
+                await self.member.answer(prompt, self._mask(answer).strip())
         except BrokerError as error:
             self._log.write(f"An answer that was not posted:\n{answer}")
             if error.status == 401:

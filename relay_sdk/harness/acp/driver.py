@@ -59,7 +59,6 @@ class Driver(Session):
     async def _start(self) -> None:
         launch, harness = self.launch, self.launch.harness
         self._client = Client(launch, lambda text: self._log.write(self.redactor.noise(text)))
-        self._instructed = self.conversation_id is not None
         self._doing = "before it was ready"
         transport = _Transport()
 
@@ -138,7 +137,6 @@ class Driver(Session):
             outcome = await asyncio.shield(self._prompt)
         finally:
             self._doing = "between turns"
-        self._instructed = True
         if self._client.too_long:
             raise self._ended_early(None, "")
         if outcome.stop_reason != "end_turn":

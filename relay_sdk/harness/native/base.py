@@ -62,7 +62,7 @@ class NativeSession(Session):
             raise self._ended_early(status, "when asked for its version")
 
     async def _turn(self, header: str, text: str, on_output: Callable[[], object]) -> str:
-        leads = not self.takes_instructions and self.conversation_id is None
+        leads = not self.takes_instructions and not self._instructed
         prompt = "\n\n".join(filter(None, [self.launch.instructions if leads else "", header, text]))
         turn = Turn(on_output)
         argv = [*self._command, *self._arguments(prompt)]
@@ -79,6 +79,7 @@ class NativeSession(Session):
         if turn.error is not None or status != 0 or not turn.finished:
             raise self._failure(turn, status)
         if asked_for not in (None, self.conversation_id):  # codex does this, without a word, for an unknown id
+            self._instructed = False
             raise HarnessError("conversation_lost", f"{self._title} began a new conversation in place of {asked_for}")
         return turn.answer
 
@@ -86,7 +87,7 @@ class NativeSession(Session):
         if _SIGNED_OUT.search(said := turn.error or self._last_noise.strip()):
             return signed_out(self._title, said)
         if self.conversation_id is not None and _FORGOTTEN.search(said):
-            self.conversation_id = None
+            self.conversation_id, self._instructed = None, False
             return HarnessError(
                 "conversation_lost", f"{self._title} has lost the conversation. The next turn starts anew."
             )

@@ -18,6 +18,7 @@ _TOOLS = {"read_only": ["read"], "standard": ["read", "write", "edit", "apply_pa
 
 class Driver(NativeSession):
     takes_instructions = False
+    streams = False
 
     def _own_variables(self) -> dict[str, str]:
         files = {"OPENCLAW_STATE_DIR": "openclaw", "OPENCLAW_CONFIG_PATH": "openclaw.json"}
