@@ -1,6 +1,7 @@
-"""An MCP server whose one tool gives the TOKEN that it was started with."""
+"""An MCP server whose one tool gives the TOKEN that it was started with. It is slow to start, as many are."""
 
 import os
+import time
 
 from mcp.server.mcpserver import MCPServer
 
@@ -12,4 +13,5 @@ def token() -> str:
     return f"{len(os.environ['TOKEN'])} characters: {os.environ['TOKEN']}"
 
 
+time.sleep(6)
 server.run()

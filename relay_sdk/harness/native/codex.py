@@ -11,6 +11,8 @@ from relay_sdk.harness.launch import McpCommand, McpServer, McpUrl, write_privat
 from relay_sdk.harness.native.base import NativeSession, Turn
 
 _SANDBOXES = {"read_only": "read-only", "standard": "workspace-write", "full_access": "danger-full-access"}
+_EVERY_SERVER = {"default_tools_approval_mode": "approve", "required": True, "startup_timeout_sec": 60}
+"""Unless a server is required, a turn begins without the tools of one that is slow to start."""
 
 
 def _toml(value: object) -> str:
@@ -49,7 +51,7 @@ class Driver(NativeSession):
             config["project_doc_max_bytes"] = 0
         for at, (name, server) in enumerate(launch.mcp_servers.items()):
             key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else f"server_{at}"  # `-c` takes no quoted key
-            config[f"mcp_servers.{key}"] = self._server(at, server) | {"default_tools_approval_mode": "approve"}
+            config[f"mcp_servers.{key}"] = self._server(at, server) | _EVERY_SERVER
         return [
             *("exec", "--json", "--skip-git-repo-check"),
             *(part for key, value in config.items() for part in ("-c", f"{key}={_toml(value)}")),
