@@ -70,7 +70,8 @@ class Guard:
         else:
             # Route on the path as it was sent, so that a name may hold an encoded slash. Routes decode their parts.
             scope["path"] = scope["raw_path"].decode("latin-1")
-            scope["server_send"] = send
+            # For `hang_up`. Not `send` itself, which holds the scope: that cycle would keep every request alive.
+            scope["transport"] = send.__self__.transport  # type: ignore[attr-defined]
             await self._app(scope, _counted(receive) if b"transfer-encoding" in headers else receive, send)
             return
         await respond(scope, send, refusal.status, error_envelope(refusal))

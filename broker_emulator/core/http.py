@@ -30,7 +30,7 @@ async def read_body(receive: Receive) -> bytes:
 
 async def hang_up(scope: Scope, receive: Receive) -> None:
     """Close the connection with no answer. ASGI has no way to, so this reaches uvicorn's transport."""
-    scope["server_send"].__self__.transport.abort()
+    scope["transport"].abort()
     while (await receive())["type"] != "http.disconnect":
         pass
 
