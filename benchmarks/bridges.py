@@ -21,7 +21,7 @@ def one_run(bridge: Bridge, agent: str) -> list[float]:
     """Seconds until the runner exists and until the agent is running; then of a message, and of a stop."""
     daemon, started = psutil.Process(bridge.process.pid), time.perf_counter()
     command = bridge.start_agent(agent, wait=False)["command_id"]
-    while not any("bridge.runner" in child.cmdline() for child in daemon.children()):
+    while not any("bridge.runner" in (child.as_dict(["cmdline"])["cmdline"] or []) for child in daemon.children()):
         time.sleep(0.001)
     marks = [time.perf_counter()]
     if bridge.wait_for_command(command)["state"] != "succeeded":

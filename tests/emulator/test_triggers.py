@@ -1,11 +1,12 @@
 """Triggers on the broker."""
 
-import psutil
+import os
+
 import pytest
 
 from broker_emulator.relay.triggers.firing import BURST_LIMIT
 from broker_emulator.relay.triggers.lanes import EXPLAINED
-from support import eventually, subset
+from support import children, eventually, subset
 
 
 @pytest.fixture
@@ -162,7 +163,7 @@ def test_a_costly_pattern_is_cut_off_and_harms_nothing_else(api, socket, alice, 
 def test_a_killed_matching_process_loses_no_firing(api, socket, alice, decisions):
     trigger(api, pattern="ship")
     decisions(alice.say("ship 1"))
-    matchers = [child for child in psutil.Process().children() if "match_process" in " ".join(child.cmdline())]
+    matchers = children(os.getpid(), "match_process")
     assert matchers
     for matcher in matchers:
         matcher.kill()

@@ -15,7 +15,7 @@ from mcp import Client, StdioServerParameters
 
 from bridge.state import folders, processes
 from bridge.state.journal import Journal
-from support import eventually, processes_in, subset
+from support import children, eventually, processes_in, subset
 
 RUN_TOKEN = re.compile(rb"crwr_[0-9a-f]{32}")
 
@@ -182,14 +182,7 @@ def test_five_slow_starts_never_have_more_than_two_runners(machine):
 
     def states():
         nonlocal most
-        most = max(
-            most,
-            sum(
-                "bridge.runner" in each.cmdline()
-                for each in psutil.Process(machine.process.pid).children()
-                if each.is_running()
-            ),
-        )
+        most = max(most, len(children(machine.process.pid, "bridge.runner")))
         return sorted(machine.crewx.agent(each["id"])["state"] for each in starts)
 
     machine.wait_until(lambda: states() == ["failed"] * 3 + ["starting"] * 2 and len(machine.starts()) == 2)
@@ -384,7 +377,7 @@ def test_a_probe_that_hangs_delays_nothing_and_is_ended(machine):
         return {each["adapter"]: each for each in machine.crewx.machines()[0]["runtimes"]}
 
     machine.wait_until(lambda: "pi" in runtimes())
-    hung = [each for each in psutil.Process(machine.process.pid).children() if "--version" in each.cmdline()]
+    hung = children(machine.process.pid, "--version")
     assert (runtimes()["pi"]["version"], "openclaw" in runtimes(), len(hung)) == ("0.73.1", False, 1)
     assert machine.start_agent(machine.pi())["state"] == "running"
     subset(

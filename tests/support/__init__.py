@@ -41,3 +41,9 @@ def processes_in(folder):
         for each in psutil.process_iter(["cwd", "cmdline"])
         if each.info["cwd"] and Path(each.info["cwd"]).is_relative_to(folder) and each.pid != os.getpid()
     ]
+
+
+def children(pid, word):
+    """A process's children with that in their command line. Others may be ending meanwhile."""
+    everything = psutil.process_iter(["ppid", "cmdline"])
+    return [each for each in everything if each.info["ppid"] == pid and word in " ".join(each.info["cmdline"] or [])]

@@ -2,17 +2,17 @@
 
 import asyncio
 import json
+import os
 import socket
 import sys
 
-import psutil
 import pytest
 from mcp import Client, StdioServerParameters
 
 from relay_sdk.fleet import Connection, ServeOptions, Workspace, define_node, spawn, start_serve_node
 from relay_sdk.fleet.tools import messaging_tools
 from relay_sdk.harness.tools.loopback import serve_tools
-from support import eventually, processes_in, subset
+from support import children, eventually, processes_in, subset
 
 
 def pending(api, name="w1"):
@@ -125,7 +125,7 @@ def test_an_exit_is_reported_and_frees_the_slot(relay_workspace, serve, folder, 
     serve(max_agents=1)
     relay_workspace.spawn("scripted", name="w1")
     if when == "idle":
-        next(each for each in psutil.Process().children() if each.cwd() == str(folder)).kill()
+        children(os.getpid(), "scripted.py")[0].kill()
     else:
         assert "exited with status 7 before it had finished its turn" in ask("!exit 7")
     eventually(lambda: 'Worker "w1" exited' in caplog.text)

@@ -109,14 +109,14 @@ def test_a_file_saved_on_windows_reads_like_any_other(folder, resolve, encoding)
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b'{"id": "reviewer", "model": "m",}', "it is not JSON: Expecting property name"),
+        (b'{"id": "reviewer", "model": "m",}', ": line 1 column 3"),
         (b'{"skills": [{"id": "a"}, {"id": "b"}], "id": "reviewer",}', "it is not JSON"),
         ('{"id": "reviewer",}'.encode("utf-16"), "it is not JSON"),
         (b"{'id': 'reviewer'}", "it is not JSON"),
         (b"", "It may be meant to override 'reviewer'"),
         (b'{"id": "reviewer", "model": "a", "model": "b"}', "the key 'model' twice"),
         (b'{"id": "reviewer", "model": "caf\xe9"}', "not UTF-8"),
-        (b'{"id": "reviewer", "x": ' + b"[" * 5000 + b"]" * 5000 + b"}", "it is not JSON"),
+        (b'{"id": "reviewer", "x": ' + b"[" * 5000 + b"]" * 5000 + b"}", "depth exceeded"),
         ({"id": "reviewer", "harnessSettings": {"sandboxmode": "read-only"}}, "harnessSettings.sandboxmode"),
         ({"id": "reviewer", "permissions": {"deny": "Bash"}}, "permissions.deny"),
         ({"id": "reviewer", "mcpServers": {"a": {"command": "x"}}}, "mcpServers.a"),

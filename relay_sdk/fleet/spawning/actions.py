@@ -65,6 +65,8 @@ def persona_spawn(**options: Unpack[PersonaOptions]) -> Action[..., Any]:
     def plan(request: PersonaRequest, repo_paths: Mapping[str, str]) -> Plan:
         base = request.base_folder(project, repo_paths)
         request.level(ceiling)
+        if not os.path.isdir(inside(base, request.cwd)):  # noqa: PTH112 (Path's can raise, with the path)
+            raise SpawnFailed("start_failed", "The agent's folder does not exist")
         try:
             registry = Registry([inside(base, request.cwd), base, project], folders)
             resolved = registry.resolve(request.persona, confined=True)
