@@ -7,13 +7,13 @@ PIP := pip install --quiet --disable-pip-version-check
 BROKERS := 14.0.0 11.8.2 10.6.7
 SOURCES := pyproject.toml $(shell find bridge broker_emulator relay_sdk -name '*.py')
 
-.PHONY: demo test lint format bench test-slow test-install test-official test-harnesses clients clean
+.PHONY: demo test lint format bench test-slow test-browser test-install test-official test-harnesses clients clean
 
 demo: .venv/.run
 	@$(BIN)/broker-emulator demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 -m "not official and not install and not slow"
+	$(BIN)/pytest -n 2 -m "not official and not install and not slow and not browser and not docker"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -31,6 +31,9 @@ bench: .venv/.bench
 test-slow: .venv/.dev
 	$(BIN)/pytest -n 2 -m slow
 
+test-browser: .venv/.dev
+	$(BIN)/pytest -n 2 -m browser
+
 # Installs from a wheel and from a git URL, outside the checkout, and updates. Needs a package index.
 test-install: .venv/.dev
 	$(BIN)/pytest -n 2 -m install
@@ -46,6 +49,8 @@ test-harnesses: .venv/.dev .clients/harnesses/.made .clients/fast-agent/.made
 	$(ISOLATED) $(BIN)/pytest -n 2 tests/official/test_harnesses.py
 
 clients: .clients/sdk-first/.made .clients/sdk-last/.made $(BROKERS:%=.clients/broker-%/.made)
+
+-include docker/docker.mk
 
 clean:
 	rm -rf .venv .clients dist

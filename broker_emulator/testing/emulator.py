@@ -5,8 +5,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from broker_emulator.core.database import MEMORY
-from broker_emulator.server import Server
 from broker_emulator.testing.background import BackgroundLoop
 from broker_emulator.testing.control import Control
 from broker_emulator.testing.workspace import RelayWorkspace
@@ -21,26 +19,31 @@ class Emulator:
     url: str
     admin_token: str
 
-    def __init__(self, *, port: int = 0, db: str | Path = MEMORY) -> None:
+    def __init__(self, *, port: int = 0, db: str | Path = ":memory:") -> None:
         self._port = port
         self._db = str(db)
         self._running: ExitStack | None = None
 
+    def _launch(self, stack: ExitStack) -> tuple[str, str]:
+        """Start the server, leave its stopping to `stack`, and give its URL and admin token."""
+        from broker_emulator.server import Server
+
+        loop, server = BackgroundLoop("relay emulator"), Server(port=self._port, db=self._db)
+        stack.callback(loop.close)
+        loop.run(server.__aenter__())
+        stack.callback(lambda: loop.run(server.__aexit__()))
+        loop.run(server.start())
+        return server.url, server.admin_token
+
     def start(self) -> Self:
         if self._running is None:
             with ExitStack() as stack:
-                loop, server = BackgroundLoop("relay emulator"), Server(port=self._port, db=self._db)
-                stack.callback(loop.close)
-                loop.run(server.__aenter__())
-                stack.callback(lambda: loop.run(server.__aexit__()))
-                loop.run(server.start())
-                self.url, self.admin_token = server.url, server.admin_token
+                self.url, self.admin_token = self._launch(stack)
                 self._control = Control(self.url, self.admin_token)
                 stack.callback(self._control.close)
                 self._homes = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="relaylab-")))
-                self._clients = BackgroundLoop(
-                    "relay nodes"
-                )  # apart, so that a blocking handler cannot stall the server
+                # Apart from the server's, so that a blocking handler cannot stall that.
+                self._clients = BackgroundLoop("relay nodes")
                 stack.callback(self._clients.close)
                 self._open: list[RelayWorkspace] = []
                 stack.callback(self._close_workspaces)
