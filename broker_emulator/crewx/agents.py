@@ -36,7 +36,7 @@ class After(Params):
     after: Annotated[int, Field(ge=0, lt=2**53)] = 0
 
 
-def _require(tx: Tx, id: str) -> CrewAgent:
+def require(tx: Tx, id: str) -> CrewAgent:
     if (agent := tx.find(CrewAgent, id=id)) is None:
         raise not_found("agent", id)
     return agent
@@ -63,12 +63,12 @@ def list_all(tx: Tx) -> Json:
 
 @routes.get(_AGENTS + "/{id}", who="member")
 def read(tx: Tx, id: str) -> Json:
-    return _view(_require(tx, id))
+    return _view(require(tx, id))
 
 
 @routes.post(_AGENTS + "/{id}/start", who="admin", status=202)
 def start(tx: Tx, id: str) -> Json:
-    agent = _require(tx, id)
+    agent = require(tx, id)
     machines.require(tx, agent.machine_id)
     run = runs.start(tx, agent)
     return {"command_id": run.start_id, "run_id": run.id}
@@ -76,15 +76,15 @@ def start(tx: Tx, id: str) -> Json:
 
 @routes.post(_AGENTS + "/{id}/stop", who="admin", status=202)
 def stop(tx: Tx, id: str) -> Json:
-    run = runs.stop(tx, _require(tx, id))
+    run = runs.stop(tx, require(tx, id))
     return {"command_id": run and run.stop_id, "run_id": run and run.id}
 
 
 @routes.post(_AGENTS + "/{id}/messages", who="admin", status=201)
 def say(tx: Tx, id: str, body: Say) -> Json:
-    return conversations.view(conversations.add(tx, _require(tx, id), "user", body.text, unanswered=True))
+    return conversations.view(conversations.add(tx, require(tx, id), "user", body.text, unanswered=True))
 
 
 @routes.get(_AGENTS + "/{id}/messages", who="member")
 def messages(tx: Tx, id: str, query: After) -> Json:
-    return {"messages": conversations.since(tx, _require(tx, id).id, query.after)}
+    return {"messages": conversations.since(tx, require(tx, id).id, query.after)}
