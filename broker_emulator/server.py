@@ -3,33 +3,26 @@
 import asyncio
 import errno
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from typing import NamedTuple, Self
+from typing import Self
 
 import uvicorn
 
 from broker_emulator import clock
 from broker_emulator.app import create_app
+from broker_emulator.control import startup
+from broker_emulator.control.operations import ChangeWorkspace
+from broker_emulator.control.seeds import Seed
+from broker_emulator.control.startup import DefaultWorkspace, Keys
 from broker_emulator.core import tokens, workspaces
 from broker_emulator.core.database import MEMORY, Database
 from broker_emulator.core.errors import EmulatorError, PortInUse
 from broker_emulator.core.runtime import Runtime
-from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
-from broker_emulator.crewx import service as crewx
-from broker_emulator.crewx import users
 from broker_emulator.relay.triggers import jobs
 from broker_emulator.relay.triggers.lanes import Lane
-from broker_emulator.relay.workspaces import found
 from relay_sdk.wire.codec import MAX_BYTES
-
-
-class DefaultWorkspace(NamedTuple):
-    id: str
-    slug: str
-    api_key: str
-    user_token: str
 
 
 class _Uvicorn(uvicorn.Server):
@@ -76,37 +69,23 @@ class Server:
             stack.callback(database.close)
             self._runtime = Runtime(database, clock.sweep)
             stack.callback(self._runtime.close)
-            store = self._runtime.store
-            existing = await store.run(lambda tx: tx.run(workspaces.EVERY))
-            await asyncio.gather(*(store.run(clock.resume, workspace.workspace_id) for workspace in existing))
+            await self._in_each_workspace(clock.resume)
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def default_workspace(
-        self, known_key: str | None, known_user_token: str | None, crewx_profile: str
-    ) -> DefaultWorkspace:
-        """The database's default workspace, made if need be. Keys are stored hashed, so a lost one is replaced."""
+    async def prepare(self, seeds: Sequence[Seed], profiles: ChangeWorkspace, known: Keys) -> DefaultWorkspace:
+        """Apply the seeds, all or none, and give the default workspace. Raises Refusal."""
+        default = await self._runtime.store.run(lambda tx: startup.prepare(tx, seeds, profiles, known))
+        await self._in_each_workspace(clock.sweep)
+        return default
 
-        def key_of_default(tx: Tx) -> str:
-            for workspace in tx.run(workspaces.EVERY):
-                if workspace.is_default:
-                    tx.enter(id := workspace.workspace_id)
-                    if known_key is not None and tokens.is_current(tx, tokens.digest(known_key), id):
-                        return known_key
-                    return tokens.replace(tx, Kind.WORKSPACE, id)
-            return found(tx, "default", is_default=True)
-
-        def ensure(tx: Tx) -> DefaultWorkspace:
-            api_key = key_of_default(tx)
-            crewx.switch_profile(tx, crewx_profile)
-            return DefaultWorkspace(
-                tx.workspace_id, tx.workspace.slug, api_key, users.founders_token(tx, known_user_token)
-            )
-
-        return await self._runtime.store.run(ensure)
+    async def _in_each_workspace(self, operation: Callable[[Tx], None]) -> None:
+        store = self._runtime.store
+        existing = await store.run(lambda tx: tx.run(workspaces.EVERY))
+        await asyncio.gather(*(store.run(operation, workspace.workspace_id) for workspace in existing))
 
     async def start(self) -> None:
         server = _Uvicorn(
@@ -132,7 +111,7 @@ class Server:
         async def stop() -> None:
             for lane in lanes:
                 lane.cancel()
-            self._runtime.waiters.wake_all()
+            self._runtime.waiters.close()
             server.stopping.set()
             await asyncio.wait(lanes)
             await serving

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from broker_emulator.control.operations import CrewxProfile, RelayProfile
 from broker_emulator.core.database import MEMORY
 from broker_emulator.core.errors import EmulatorError
-from broker_emulator.crewx.profiles import known_profile
 from relay_sdk.wire.codec import explain
 
 
@@ -19,7 +19,9 @@ class Settings(BaseSettings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8787
     db: Annotated[str, Field(min_length=1)] | None = None
     allow_hosts: Annotated[list[str], NoDecode] = []
-    crewx_profile: Annotated[str, AfterValidator(known_profile)] = "current"
+    seed: Path | None = None
+    relay_profile: RelayProfile | None = None
+    crewx_profile: CrewxProfile | None = None
     admin_token: Annotated[str, Field(pattern=r"^[!-~]+$")] | None = None
 
     @field_validator("allow_hosts", mode="before")

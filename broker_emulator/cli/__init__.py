@@ -1,18 +1,21 @@
 """The `broker-emulator` command. Each command imports what it needs, so that `--help` stays quick."""
 
 import gc
-import json
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from broker_emulator.cli import lab
+from broker_emulator.cli.lab import Which
 from broker_emulator.core.errors import EmulatorError
-from relay_sdk.cli.console import AsJson, Exit, command_group, fail, print_json, printable, run
+from broker_emulator.core.profile_names import PROFILE_NAMES
+from relay_sdk.cli.console import AsJson, command_group, print_json, run
 
 app = command_group("A local Agent Relay broker and CrewX server.", versioned=True)
 
-Which = Annotated[str | None, typer.Option("--url", help="Which emulator. [default: the one started last]")]
+_PROFILE_HELP = {service: f"The default workspace's: {', '.join(names)}." for service, names in PROFILE_NAMES.items()}
 
 
 @app.command()
@@ -21,16 +24,17 @@ def serve(
     port: Annotated[int | None, typer.Option(help="0 picks a free one. [default: 8787]")] = None,
     db: Annotated[str | None, typer.Option(help="A SQLite file, or :memory:. [default: in your data folder]")] = None,
     allow_host: Annotated[list[str] | None, typer.Option(help="Also answer to this Host name. Repeatable.")] = None,
-    crewx_profile: Annotated[
-        str | None, typer.Option(help="The default workspace's: current, previous or previous-structured.")
-    ] = None,
+    seed: Annotated[Path | None, typer.Option(help="A TOML or JSON file of workspaces to start with.")] = None,
+    relay_profile: Annotated[str | None, typer.Option(help=_PROFILE_HELP["relay"])] = None,
+    crewx_profile: Annotated[str | None, typer.Option(help=_PROFILE_HELP["crewx"])] = None,
 ) -> None:
     """Serve until Ctrl-C. Once ready, it prints one line that holds its URL."""
     gc.disable()  # the imports make no garbage, and collecting is a fifth of their time
     from broker_emulator.cli import serving
     from broker_emulator.settings import read_settings
 
-    serving.serve(read_settings(host=host, port=port, db=db, allow_hosts=allow_host, crewx_profile=crewx_profile))
+    profiles = {"relay_profile": relay_profile, "crewx_profile": crewx_profile}
+    serving.serve(read_settings(host=host, port=port, db=db, allow_hosts=allow_host, seed=seed, **profiles))
 
 
 @app.command()
@@ -84,23 +88,7 @@ def approve(code: str, url: Which = None) -> None:
     print("Approved.")
 
 
-@app.command()
-def journal(
-    kind: Annotated[str | None, typer.Option(help="request, socket, frame, trigger or departure.")] = None,
-    last: Annotated[int, typer.Option(min=1, help="How many entries.")] = 50,
-    url: Which = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
-) -> None:
-    """Show what the default workspace last did: requests, frames, and why each trigger fired or did not."""
-    from broker_emulator.cli.running import find_running
-    from broker_emulator.testing.control import Journal, describe
-
-    if kind not in (None, "request", "socket", "frame", "trigger", "departure"):
-        fail(f"--kind is request, socket, frame, trigger or departure, not {kind!r}", Exit.USAGE)
-    with find_running(url) as (emulator, control):
-        entries = Journal(control, emulator.workspace_id).entries()
-    for entry in [entry for entry in entries if kind in (None, entry["kind"])][-last:]:
-        print(json.dumps(entry) if as_json else printable(describe(entry)))
+app.add_typer(lab.app)
 
 
 def main() -> None:

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
-from broker_emulator.testing.control import Control
-from relay_sdk.fleet import BrokerUnreachable, Connection, FleetError, discovery
+from broker_emulator.testing.control import ADMIN_TOKEN, Control, locate
+from relay_sdk.fleet import BrokerUnreachable, ConfigurationError, Connection, FleetError, discovery
 from relay_sdk.fleet.discovery import Discovery
 
 
@@ -25,8 +25,26 @@ def find_running(url: str | None) -> Iterator[tuple[Discovery, Control]]:
     )
 
 
+@contextmanager
+def find_workspace(url: str | None, wanted: str | None) -> Iterator[tuple[Control, str]]:
+    """The id of the workspace with that id or slug, or of the default one.
+
+    With `url` and BROKER_EMULATOR_ADMIN_TOKEN, the emulator need not be one that was started on this machine.
+    """
+    with ExitStack() as stack:
+        if url is not None and os.environ.get(ADMIN_TOKEN):
+            control = stack.enter_context(closing(Control(*locate(url))))
+        else:
+            _, control = stack.enter_context(find_running(url))
+        for each in control.call("GET")["workspaces"]:
+            if wanted in (each["id"], each["slug"]) or (wanted is None and each["is_default"]):
+                yield control, each["id"]
+                return
+        raise ConfigurationError(f"{control.url} has no {f'workspace {wanted!r}' if wanted else 'default workspace'}")
+
+
 def _answers(control: Control, emulator: Discovery) -> bool:
     with suppress(FleetError):
-        control.call("GET", f"/{emulator.workspace_id}/invocations", limit=1)
+        control.call("GET", f"/{emulator.workspace_id}")
         return True
     return False

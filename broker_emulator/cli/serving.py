@@ -10,9 +10,17 @@ from pathlib import Path
 
 import uvloop
 
+from broker_emulator.control import seed_files
+from broker_emulator.control.operations import ChangeWorkspace
+from broker_emulator.control.seeds import Seed
+from broker_emulator.control.startup import Keys
 from broker_emulator.core.database import MEMORY
+from broker_emulator.core.errors import EmulatorError, Refusal, SeedError
+from broker_emulator.core.profile_names import PROFILE_NAMES
+from broker_emulator.dashboard.link import link
 from broker_emulator.server import Server
 from broker_emulator.settings import Settings
+from relay_sdk.cli.console import note
 from relay_sdk.cli.signals import on_stop_signals
 from relay_sdk.fleet import discovery
 from relay_sdk.fleet.discovery import Discovery
@@ -23,6 +31,7 @@ from relay_sdk.fleet.home import default_home, make_folder
 async def standalone(settings: Settings, home: Path) -> AsyncIterator[Discovery]:
     """Keys are stored hashed, so the discovery file is their only copy. Without it, new ones are issued."""
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    seeds = seed_files.read(settings.seed) if settings.seed else []
     make_folder(home)
     db = settings.db or str(home / "emulator.db")
     known = None if db == MEMORY else Discovery.load(discovery.path_for(home, db))
@@ -31,8 +40,12 @@ async def standalone(settings: Settings, home: Path) -> AsyncIterator[Discovery]
         host=settings.host, port=settings.port, db=db, admin_token=admin_token, allow_hosts=settings.allow_hosts
     )
     async with server:
-        key, user_token = (known.api_key, known.user_token) if known else (None, None)
-        id, slug, key, user_token = await server.default_workspace(key, user_token, settings.crewx_profile)
+        try:
+            kept = Keys(known.api_key, known.user_token) if known else Keys()
+            id, slug, key, user_token = await server.prepare(seeds, _profiles(settings, seeds), kept)
+        except Refusal as refusal:
+            problem = refusal.message
+            raise (SeedError(settings.seed, problem) if seeds else EmulatorError(problem)) from None
         keys = {"api_key": key, "user_token": user_token, "admin_token": server.admin_token}
         record = Discovery(url=server.url, workspace_id=id, slug=slug, started_at=time.time(), **keys)
         path = discovery.path_for(home, server.url if db == MEMORY else db)
@@ -45,6 +58,16 @@ async def standalone(settings: Settings, home: Path) -> AsyncIterator[Discovery]
                 path.unlink(missing_ok=True)
 
 
+def _profiles(settings: Settings, seeds: list[Seed]) -> ChangeWorkspace:
+    """The default workspace's: a flag's, or else its seed's, or else the usual one."""
+
+    def choose(service: str) -> str:
+        given = (getattr(source, f"{service}_profile") for source in (settings, *seeds[:1]))
+        return next(filter(None, given), PROFILE_NAMES[service][0])
+
+    return ChangeWorkspace(relay_profile=choose("relay"), crewx_profile=choose("crewx"))
+
+
 def serve(settings: Settings) -> None:
     async def main() -> None:
         stopping = asyncio.Event()
@@ -54,6 +77,7 @@ def serve(settings: Settings) -> None:
             gc.set_threshold(20_000)
             gc.enable()
             print(f"Relay Lab emulator ready at {emulator.url}", flush=True)
+            note(f"Dashboard: {link(emulator.url, emulator.admin_token)}")
             await stopping.wait()
 
     uvloop.run(main())

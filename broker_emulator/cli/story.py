@@ -23,8 +23,9 @@ from broker_emulator.core.database import MEMORY
 from broker_emulator.core.errors import PortInUse
 from broker_emulator.settings import read_settings
 from broker_emulator.testing.bridge import Bridge
-from broker_emulator.testing.control import Control, Journal
+from broker_emulator.testing.control import Control
 from broker_emulator.testing.crewx import CrewX
+from broker_emulator.testing.journal import Journal
 from relay_sdk.cli.console import note, printable
 from relay_sdk.cli.signals import on_stop_signals
 from relay_sdk.fleet import Connection, FleetError, Invocation, Workspace, start_serve_node

@@ -1,33 +1,30 @@
 """The control routes. They take the admin token, and answer with bare JSON."""
 
 import hmac
-from dataclasses import asdict, fields
 from functools import partial
 from typing import Annotated, Literal
 
 import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Query, Request, Response
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field
 
-from broker_emulator import clock
+from broker_emulator.control import operations, seeds, snapshots
+from broker_emulator.control.operations import Body, ChangeWorkspace, Seconds
+from broker_emulator.control.seeds import Seed
 from broker_emulator.core import faults, workspaces
-from broker_emulator.core.clock import Timers, iso
+from broker_emulator.core.api import MAX_WAIT_MS
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.http import bearer
 from broker_emulator.core.runtime import Runtime
 from broker_emulator.core.sql import columns, select
 from broker_emulator.core.tx import Tx
 from broker_emulator.crewx import commands, machines, queue, users
-from broker_emulator.crewx import service as crewx
-from broker_emulator.crewx.profiles import known_profile
 from broker_emulator.relay.actions import invocations
+from broker_emulator.relay.nodes import simulated
 from broker_emulator.relay.tables import Invocation
-from broker_emulator.relay.workspaces import found
-from relay_sdk.wire.codec import Json
+from relay_sdk.wire.codec import Json, dumps
 
-Seconds = Annotated[float, Field(ge=0, le=10**9)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-CrewxProfile = Annotated[str, AfterValidator(known_profile)]
 Limit = Annotated[int, Query(gt=0, le=10_000)]
 
 _invocation = columns(Invocation)
@@ -38,28 +35,6 @@ _INVOCATIONS = select(
     order_by=_invocation.seq.desc(),
     limit=True,
 )
-
-
-class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class NewWorkspace(Body):
-    name: Annotated[str, Field(min_length=1, max_length=1000)] = "workspace"
-    crewx_profile: CrewxProfile = "current"
-
-
-class ChangeWorkspace(Body):
-    crewx_profile: CrewxProfile | None = None
-    timers: dict[str, Seconds] = {}
-
-    @field_validator("timers")
-    @classmethod
-    def _known(cls, timers: dict[str, float]) -> dict[str, float]:
-        known = [timer.name for timer in fields(Timers)]
-        if unknown := [name for name in timers if name not in known]:
-            raise ValueError(f"there is no timer {unknown[0]!r}; the timers are {', '.join(known)}")
-        return timers
 
 
 class Advance(Body):
@@ -90,30 +65,26 @@ Admin = Annotated[Runtime, Depends(_as_admin)]
 router = APIRouter(prefix="/_emulator/workspaces")
 
 
-def _describe(tx: Tx) -> Json:
-    about = {"id": tx.workspace_id, "slug": tx.workspace.slug, "crewx_profile": tx.workspace.crewx_profile}
-    return about | {"now": iso(tx.now), "timers": asdict(tx.timers)}
+@router.get("")
+async def list_workspaces(runtime: Admin) -> Json:
+    names = ("name", "slug", "is_default", "relay_profile", "crewx_profile")
+    every = await runtime.store.run(lambda tx: tx.run(workspaces.EVERY))
+    return {"workspaces": [{"id": each.workspace_id} | {name: getattr(each, name) for name in names} for each in every]}
 
 
 @router.post("", status_code=201)
-async def create_workspace(runtime: Admin, body: NewWorkspace | None = None) -> Json:
-    def create(tx: Tx) -> Json:
-        api_key = found(tx, **(body or NewWorkspace()).model_dump())
-        return _describe(tx) | {"api_key": api_key, "user_token": users.founders_token(tx)}
+async def create_workspace(runtime: Admin, body: Seed | None = None) -> Json:
+    return await runtime.store.run(partial(seeds.create, seed=body or Seed()))
 
-    return await runtime.store.run(create)
+
+@router.get("/{id}")
+async def read_workspace(runtime: Admin, id: str) -> Json:
+    return await runtime.store.run(operations.describe, id)
 
 
 @router.patch("/{id}")
 async def change_workspace(runtime: Admin, id: str, body: ChangeWorkspace) -> Json:
-    def change(tx: Tx) -> Json:
-        tx.workspace = tx.update(tx.workspace, timers=tx.workspace.timers | body.timers)
-        if body.crewx_profile is not None:
-            crewx.switch_profile(tx, body.crewx_profile)
-        clock.sweep(tx)
-        return _describe(tx)
-
-    return await runtime.store.run(change, id)
+    return await runtime.store.run(partial(operations.change, body=body), id)
 
 
 @router.delete("/{id}", status_code=204, response_class=Response)
@@ -123,14 +94,41 @@ async def delete_workspace(runtime: Admin, id: str) -> None:
 
 @router.post("/{id}/clock")
 async def advance_clock(runtime: Admin, id: str, body: Advance) -> Json:
-    def advance(tx: Tx) -> Json:
-        if tx.workspace.clock_offset + body.advance_seconds > 10**10:
-            raise Refusal(400, "invalid_request", "The clock cannot be more than 10,000,000,000 seconds ahead")
-        clock.advance(tx, body.advance_seconds)
-        return _describe(tx)
-
     runtime.journal.flush()
-    return await runtime.store.run(advance, id)
+    return await runtime.store.run(partial(operations.advance, seconds=body.advance_seconds), id)
+
+
+@router.put("/{id}/seed")
+async def apply_seed(runtime: Admin, id: str, body: Seed) -> Json:
+    def apply(tx: Tx) -> Json:
+        seeds.apply(tx, body)
+        tx.note("control", note="Applied a seed")
+        return operations.describe(tx)
+
+    return await runtime.store.run(apply, id)
+
+
+@router.post("/{id}/reset")
+async def reset_workspace(runtime: Admin, id: str) -> Json:
+    runtime.journal.flush()
+    return await runtime.store.run(seeds.reset, id)
+
+
+@router.get("/{id}/snapshot")
+async def export_snapshot(runtime: Admin, id: str) -> Response:
+    return Response(dumps(await runtime.store.run(snapshots.export, id)), media_type="application/json")
+
+
+@router.put("/{id}/snapshot")
+async def load_snapshot(runtime: Admin, id: str, request: Request) -> Json:
+    snapshot = snapshots.parse(await request.body())
+    runtime.journal.flush()
+    return await runtime.store.run(partial(snapshots.load, snapshot=snapshot), id)
+
+
+@router.post("/{id}/simulated-nodes", status_code=201)
+async def add_simulated_node(runtime: Admin, id: str, body: simulated.SimulatedNode) -> Json:
+    return await runtime.store.run(partial(simulated.add, wanted=body), id)
 
 
 @router.post("/{id}/faults", status_code=201)
@@ -182,6 +180,14 @@ def _find_invocations(tx: Tx, **filters: object) -> list[Json]:
 
 @router.get("/{id}/journal")
 async def read_journal(
-    runtime: Admin, id: str, after: Annotated[int, Query(ge=0, lt=2**53)] = 0, limit: Limit = 1000
-) -> Json:
-    return await runtime.journal.read(id, after=after, limit=limit)
+    runtime: Admin,
+    request: Request,
+    id: str,
+    after: Annotated[int, Query(ge=0, lt=2**53)] = 0,
+    limit: Limit = 1000,
+    wait_ms: Annotated[int, Query(ge=0)] = 0,
+) -> Response:
+    """Any other parameter is a field that the entries must have, with its value."""
+    wanted = {name: value for name, value in request.query_params.items() if name not in ("after", "limit", "wait_ms")}
+    page = await runtime.journal.read(id, after=after, limit=limit, wait_ms=min(wait_ms, MAX_WAIT_MS), **wanted)
+    return Response(dumps(page), media_type="application/json")

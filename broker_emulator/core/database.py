@@ -13,7 +13,7 @@ from relay_sdk.wire.codec import dumps
 
 MEMORY = ":memory:"
 MIGRATIONS = Path(__file__).parent.parent / "migrations"
-REVISION = "0002"
+REVISION = "0003"
 """The newest migration. A new database is made from the models and stamped with it, since Alembic is slow to import
 and large to keep. A test holds that the migrations reach the same schema."""
 

@@ -45,8 +45,17 @@ class Note(NamedTuple):
     entry: Json
 
 
+class Watch(NamedTuple):
+    """Whether the workspace now has faults on frames."""
+
+    frames: bool
+
+
 class Evict(NamedTuple):
-    """The workspace is gone: close its sockets and release its held requests."""
+    """The workspace is gone, or has been emptied: close its sockets and release its held requests."""
+
+    code: int
+    reason: str
 
 
-Effect = Send | Close | Wake | Alarm | Nudge | Note | Evict
+Effect = Send | Close | Wake | Alarm | Nudge | Note | Watch | Evict

@@ -1,5 +1,7 @@
 """The ways in which the emulator says no."""
 
+RESET = "workspace_reset"
+
 
 class EmulatorError(Exception):
     """The emulator cannot start or carry on. The text says why, for a person."""
@@ -7,6 +9,11 @@ class EmulatorError(Exception):
 
 class PortInUse(EmulatorError):
     pass
+
+
+class SeedError(EmulatorError):
+    def __init__(self, file: object, cause: str) -> None:
+        super().__init__(f"The seed {file} was not loaded: {cause}")
 
 
 class Refusal(Exception):

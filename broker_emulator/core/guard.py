@@ -14,6 +14,8 @@ from broker_emulator.core.errors import Refusal
 from broker_emulator.core.http import error_envelope, respond
 from relay_sdk.wire.codec import MAX_BYTES
 
+MAX_SNAPSHOT_BYTES = 256 * 1024 * 1024
+
 _REMEDY = "To allow it, pass --allow-host or set BROKER_EMULATOR_ALLOW_HOSTS."
 
 
@@ -33,11 +35,16 @@ def _is_loopback(name: str | None) -> bool:
         return False
 
 
-def _too_large() -> Refusal:
-    return Refusal(413, "payload_too_large", f"The body is larger than the limit of {MAX_BYTES:,} bytes")
+def _limit(path: str) -> int:
+    """The snapshot route checks the admin token before it reads."""
+    return MAX_SNAPSHOT_BYTES if path.startswith("/_emulator/") and path.endswith("/snapshot") else MAX_BYTES
 
 
-def _counted(receive: Receive) -> Receive:
+def _too_large(limit: int) -> Refusal:
+    return Refusal(413, "payload_too_large", f"The body is larger than the limit of {limit:,} bytes")
+
+
+def _counted(receive: Receive, limit: int) -> Receive:
     """For a body that does not state its length."""
     size = 0
 
@@ -45,8 +52,8 @@ def _counted(receive: Receive) -> Receive:
         nonlocal size
         message = await receive()
         size += len(message.get("body", b""))
-        if size > MAX_BYTES:
-            raise _too_large()
+        if size > limit:
+            raise _too_large(limit)
         return message
 
     return counted
@@ -61,18 +68,19 @@ class Guard:
         headers = scope["header_map"] = dict(scope["headers"])
         host = headers.get(b"host", b"").decode("latin-1")
         origin = headers.get(b"origin", b"").decode("latin-1")
+        limit = _limit(scope["raw_path"].decode("latin-1"))
         if not self._allows(host):
             refusal = Refusal(403, "host_not_allowed", f"The Host {host!r} is not this emulator's. {_REMEDY}")
         elif origin and not self._allows_origin(origin, host, scope["path"]):
             refusal = Refusal(403, "origin_not_allowed", f"Requests from the Origin {origin!r} are refused. {_REMEDY}")
-        elif int(headers.get(b"content-length", 0)) > MAX_BYTES:
-            refusal = _too_large()
+        elif int(headers.get(b"content-length", 0)) > limit:
+            refusal = _too_large(limit)
         else:
             # Route on the path as it was sent, so that a name may hold an encoded slash. Routes decode their parts.
             scope["path"] = scope["raw_path"].decode("latin-1")
             # For `hang_up`. Not `send` itself, which holds the scope: that cycle would keep every request alive.
             scope["transport"] = send.__self__.transport  # type: ignore[attr-defined]
-            await self._app(scope, _counted(receive) if b"transfer-encoding" in headers else receive, send)
+            await self._app(scope, _counted(receive, limit) if b"transfer-encoding" in headers else receive, send)
             return
         await respond(scope, send, refusal.status, error_envelope(refusal))
 

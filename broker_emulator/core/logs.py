@@ -21,13 +21,13 @@ def last_seq(tx: Tx, log: str) -> int:
     return tx.run(_LAST, log=log)[0][0] or 0
 
 
-def append(tx: Tx, log: str, entries: str, size: int) -> int:
-    """Add `size` entries, given as a JSON array. Returns the number of the first."""
+def append(tx: Tx, log: str, entries: str, size: int, *, alone: bool = False) -> int:
+    """Add `size` entries, given as a JSON array. Returns the number of the first. `alone` drops all earlier ones."""
     before = last_seq(tx, log)
     last = before + size
     tx.insert(LogPage, log=log, last_seq=last, size=size, entries=entries)
-    if last // _DROP_EVERY > before // _DROP_EVERY:
-        tx.run(_DROP, log=log, seq=last - KEPT_ENTRIES)
+    if alone or last // _DROP_EVERY > before // _DROP_EVERY:
+        tx.run(_DROP, log=log, seq=before if alone else last - KEPT_ENTRIES)
     return before + 1
 
 

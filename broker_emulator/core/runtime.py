@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import partial
 
 from broker_emulator.core.database import Database
-from broker_emulator.core.effects import Alarm, Close, Effect, Evict, Note, Nudge, Send, Wake
+from broker_emulator.core.effects import Alarm, Close, Effect, Evict, Note, Nudge, Send, Wake, Watch
 from broker_emulator.core.errors import Refusal
+from broker_emulator.core.frame_faults import Forward, Gates
 from broker_emulator.core.journal import TEXT_LIMIT, Journal
 from broker_emulator.core.sockets import Socket
 from broker_emulator.core.store import Store
@@ -22,18 +23,27 @@ class Runtime:
 
     def __init__(self, database: Database, sweep: Callable[[Tx], None]) -> None:
         self.store = Store(database, self._release)
-        self.journal = Journal(self.store)
         self.waiters = Waiters()
-        self.sockets: dict[str, Socket] = {}
+        self.journal = Journal(self.store, self.waiters)
+        self.sockets: dict[str, tuple[Socket, Gates]] = {}
         self.nudges: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._sweep = sweep
         self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
 
-    def send(self, connection_id: str, frame: Json) -> None:
-        if socket := self.sockets.get(connection_id):
-            text = dumps(frame).decode()
+    def attach(self, connection_id: str, socket: Socket, received: Forward) -> Gates:
+        """Effects reach the socket until it is taken out of `sockets`."""
+
+        def send(type: str | None, text: str) -> None:
             socket.send(text)
-            self.record_frame(socket, "out", frame["type"], text)
+            self.record_frame(socket, "out", type, text)
+
+        gates = Gates(self.store, self.waiters, socket, {"in": received, "out": send})
+        self.sockets[connection_id] = (socket, gates)
+        return gates
+
+    def send(self, connection_id: str, frame: Json) -> None:
+        if attached := self.sockets.get(connection_id):
+            attached[1].put("out", frame["type"], dumps(frame).decode())
 
     def record_frame(self, socket: Socket, direction: str, kind: str | None, text: str) -> None:
         entry = {"kind": "frame", "direction": direction, "peer": socket.peer, "frame": kind, "body": text[:TEXT_LIMIT]}
@@ -60,17 +70,19 @@ class Runtime:
                 case Nudge(worker):
                     self.nudges[worker].set()
                 case Close(connection_id, code, reason):
-                    if socket := self.sockets.get(connection_id):
+                    if attached := self.sockets.get(connection_id):
+                        attached[0].close(code, reason)
+                case Watch(frames):
+                    for _, gates in self._sockets_of(workspace_id):
+                        gates.watched = frames
+                case Evict(code, reason):
+                    self._clear_alarm(workspace_id)
+                    self.waiters.wake_all(workspace_id)
+                    for socket, _ in self._sockets_of(workspace_id):
                         socket.close(code, reason)
-                case Evict():
-                    self._evict(workspace_id)
 
-    def _evict(self, workspace_id: str) -> None:
-        self._clear_alarm(workspace_id)
-        self.waiters.wake_all(workspace_id)
-        for socket in self.sockets.values():
-            if socket.workspace_id == workspace_id:
-                socket.close(1008, "workspace deleted")
+    def _sockets_of(self, workspace_id: str) -> list[tuple[Socket, Gates]]:
+        return [attached for attached in self.sockets.values() if attached[0].workspace_id == workspace_id]
 
     def _set_alarm(self, workspace_id: str, at: float) -> None:
         if workspace_id not in self._alarms or at < self._alarms[workspace_id][0]:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -11,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from broker_emulator.core import faults, tokens
 from broker_emulator.core.api import Answer, Endpoint, Hold, Poll
-from broker_emulator.core.errors import Refusal
+from broker_emulator.core.errors import RESET, Refusal
 from broker_emulator.core.faults import Fault
 from broker_emulator.core.http import bearer, error_envelope, hang_up, read_body, respond
 from broker_emulator.core.journal import TEXT_LIMIT
@@ -20,13 +21,17 @@ from broker_emulator.core.tx import Tx
 from broker_emulator.core.waiters import Waiter
 from relay_sdk.wire import codec
 
-_LONGEST_FREEZE_SECONDS = 3600
-
 
 class Face(ABC):
     """How one emulated service authenticates, and wraps its answers."""
 
-    headers: tuple[tuple[bytes, bytes], ...] = ()
+    def headers(self, tx: Tx) -> tuple[tuple[bytes, bytes], ...]:
+        """For every answer in the workspace."""
+        return ()
+
+    @abstractmethod
+    def names_of(self, caller: Any) -> tuple[str, ...]:
+        """Those that a fault may know the caller by."""
 
     @abstractmethod
     def authenticate(self, tx: Tx, endpoint: Endpoint, scope: Scope, body: bytes) -> Any:
@@ -69,18 +74,17 @@ class Served:
             status = None
         if request.fault is not None:
             entry["fault"] = request.fault.effect
-        if request.tx is not None and request.tx.workspace_id:
+        tx = request.tx if request.epoch is not None else None
+        if tx is not None and entry.get("code") != RESET:
             entry["status"], entry["ms"] = status, int((time.perf_counter() - started) * 1000)
-            self._runtime.journal.add(request.tx.workspace_id, entry)
+            self._runtime.journal.add(tx.workspace_id, entry)
         if status is None or entry.get("fault") == "drop_response":
             await hang_up(scope, receive)
         else:
-            await respond(scope, send, status, payload, (*face.headers, *headers))
+            await respond(scope, send, status, payload, (*face.headers(tx), *headers) if tx else headers)
 
 
 class _Request:
-    __slots__ = ("_body", "_endpoint", "_face", "_place", "_receive", "_runtime", "_scope", "_waiter", "fault", "tx")
-
     def __init__(self, runtime: Runtime, face: Face, endpoint: Endpoint, scope: Scope, receive: Receive) -> None:
         self._runtime = runtime
         self._face = face
@@ -89,6 +93,8 @@ class _Request:
         self._receive = receive
         self._waiter: Waiter
         self.tx: Tx | None = None
+        self.epoch: int | None = None
+        """Set once it has entered a workspace."""
         self.fault: Fault | None = None
 
     async def answer(self) -> Answer:
@@ -104,7 +110,7 @@ class _Request:
             assert self.tx is not None
             data: object = await self._waiter
             if data is None:
-                data = await self._runtime.store.run(result.read, self.tx.workspace_id)
+                data = await self._runtime.store.run(partial(self._read_held, result), self.tx.workspace_id)
             return Answer(data, None, result.headers)
         return result if isinstance(result, Answer) else Answer(result)
 
@@ -135,15 +141,32 @@ class _Request:
         if not connected:
             raise _Dropped
 
+    def _read_held(self, hold: Hold, tx: Tx) -> object:
+        assert self.epoch is not None
+        tx.expect(self.epoch)
+        return hold.read(tx)
+
+    def _authenticate(self, tx: Tx) -> Any:
+        if self.tx is not None and self.epoch is not None:
+            tx.enter(self.tx.workspace_id)
+            tx.expect(self.epoch)
+        try:
+            return self._face.authenticate(tx, self._endpoint, self._scope, self._body)
+        finally:
+            self.tx, self.epoch = tx, tx.workspace.epoch if tx.workspace_id else None
+
     def _operate(self, tx: Tx) -> object:
-        self.tx = tx
         endpoint, scope = self._endpoint, self._scope
-        caller = self._face.authenticate(tx, endpoint, scope, self._body)
-        if self.fault is None and tx.workspace_id and (found := faults.hit(tx, scope["method"], scope["path"])):
-            key, self.fault = found
-            if self.fault.effect in ("delay", "freeze"):
-                seconds = _LONGEST_FREEZE_SECONDS if self.fault.delay_ms is None else self.fault.delay_ms / 1000
-                self._start_waiting(tx, key, seconds)
+        caller = self._authenticate(tx)
+        if (
+            self.fault is None
+            and tx.workspace_id
+            and tx.workspace.faults
+            and (hit := faults.hit_request(tx, scope["method"], scope["path"], self._face.names_of(caller)))
+        ):
+            self.fault = hit.fault
+            if (seconds := hit.fault.hold_seconds) is not None:
+                self._start_waiting(tx, hit.key, seconds)
             return self.fault
         arguments: dict[str, Any] = {}
         for name, model in endpoint.parameters.items():

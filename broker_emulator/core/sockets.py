@@ -10,42 +10,64 @@ from starlette.types import Message, Receive, Send
 MAX_BACKLOG_BYTES = 64 * 1024 * 1024
 """A peer that falls this far behind is disconnected, so that it holds up nobody and memory stays bounded."""
 
+BINARY = "(a binary frame)"
+"""What arrives in place of one."""
+
 
 class Socket:
-    def __init__(self, workspace_id: str, peer: str) -> None:
+    def __init__(self, workspace_id: str, epoch: int, names: tuple[str, ...], transport: asyncio.Transport) -> None:
+        """`names` are those that a fault may know the peer by. The journal uses the first."""
         self.workspace_id = workspace_id
-        self.peer = peer
+        self.epoch = epoch
+        self.names = names
+        self.peer = names[0]
+        self._transport = transport
         self._outbox: deque[Message] = deque()
         self._backlog = 0
         self._ready = asyncio.Event()
-        self._reader: asyncio.Task[None] | None = None
+        self._frozen = False
+
+    def has_room_for(self, size: int) -> bool:
+        """Count what waits on this socket. Past the limit, it is cut off."""
+        self._backlog += size
+        if self._backlog > MAX_BACKLOG_BYTES:
+            self.abort()
+        return self._backlog <= MAX_BACKLOG_BYTES
 
     def send(self, text: str) -> None:
-        if self._backlog > MAX_BACKLOG_BYTES and self._reader is not None:
-            self._reader.cancel()
-            return
-        self._backlog += len(text)
-        self._outbox.append({"type": "websocket.send", "text": text})
-        self._ready.set()
+        if self.has_room_for(len(text)):
+            self._outbox.append({"type": "websocket.send", "text": text})
+            self._ready.set()
 
     def close(self, code: int, reason: str) -> None:
+        """After the frames that are queued."""
+        if self._frozen:
+            self.abort()
         self._outbox.append({"type": "websocket.close", "code": code, "reason": reason})
         self._ready.set()
 
-    async def serve(self, receive: Receive, send: Send, on_frame: Callable[[str | None], None]) -> None:
-        """Pass frames both ways until the socket closes. A binary frame arrives as None."""
+    def abort(self) -> None:
+        self._transport.abort()
 
-        async def read() -> None:
-            while (message := await receive())["type"] != "websocket.disconnect":
-                if message["type"] == "websocket.receive":
-                    on_frame(message.get("text"))
+    def freeze(self) -> None:
+        """As a dead link: not even a ping or a close is answered."""
+        self._frozen = True
+        if not self._transport.is_closing():
+            self._transport.pause_reading()
 
+    async def serve(self, receive: Receive, send: Send, on_frame: Callable[[str], None]) -> None:
+        """Pass frames both ways until the socket closes."""
         with suppress(OSError):
             await send({"type": "websocket.accept"})
-        async with asyncio.TaskGroup() as tasks:
-            writer = tasks.create_task(self._write(send))
-            self._reader = tasks.create_task(read())
-            self._reader.add_done_callback(lambda _: writer.cancel())
+        writer = asyncio.create_task(self._write(send))
+        try:
+            while (message := await receive())["type"] != "websocket.disconnect":
+                if self._frozen:  # uvicorn resumes reading whenever its queue is empty
+                    self.freeze()
+                elif message["type"] == "websocket.receive":
+                    on_frame(BINARY if (text := message.get("text")) is None else text)
+        finally:
+            writer.cancel()
 
     async def _write(self, send: Send) -> None:
         # uvicorn raises OSError once the peer is gone, and RuntimeError once it has begun to close the socket itself.

@@ -43,6 +43,15 @@ class Workspace(Table, table=True):
     expires_at: float | None = None
     crewx_profile: str = Field(default="current", sa_column_kwargs={"server_default": "current"})
     faults: list[Json] = Field(default=[], sa_type=JSON(), nullable=False, sa_column_kwargs={"server_default": "[]"})
+    relay_profile: str = Field(default="compatible", sa_column_kwargs={"server_default": "compatible"})
+    epoch: int = Field(default=0, sa_column_kwargs={"server_default": "0"})
+    """How many times it has been emptied, by a reset or a snapshot."""
+
+
+class StoredSeed(Table, table=True):
+    """What a reset goes back to. Its tokens are hashes."""
+
+    content: Json = document({})
 
 
 class Token(Table, table=True):

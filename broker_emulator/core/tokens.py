@@ -73,3 +73,8 @@ def enter_with(tx: Tx, token: str) -> Token | None:
         if found.expires_at is None or found.expires_at > tx.now:
             return found
     return None
+
+
+def holder_of(tx: Tx, token_hash: str) -> str | None:
+    """The workspace that has the token."""
+    return next((found.workspace_id for found in tx.run(_BY_HASH, hash=token_hash)), None)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from broker_emulator.core.clock import Timers
 from broker_emulator.core.effects import Alarm, Effect, Note
-from broker_emulator.core.errors import Refusal
+from broker_emulator.core.errors import RESET, Refusal
 from broker_emulator.core.ids import Ids
 from broker_emulator.core.sql import Plan, Plans, Query
 from broker_emulator.core.tables import Table, Workspace
@@ -27,6 +27,8 @@ class Tx:
     __slots__ = ("_cursor", "_plans", "effects", "new_id", "now", "real_now", "workspace", "workspace_id", "wrote")
 
     workspace: Workspace
+    bad_row = (sqlite3.IntegrityError, OverflowError)
+    """What a write raises if the database will not take the row."""
 
     def __init__(self, cursor: sqlite3.Cursor, plans: Plans, ids: Ids) -> None:
         self._cursor = cursor
@@ -42,9 +44,15 @@ class Tx:
         self.workspace_id = workspace_id
         workspace = self.find(Workspace)
         if workspace is None:
+            self.workspace_id = ""
             raise Refusal(404, "workspace_not_found", f"No workspace {workspace_id[:200]!r}")
         self.workspace = workspace
         self.now = self.real_now + workspace.clock_offset
+
+    def expect(self, epoch: int) -> None:
+        """Nothing from before a reset may touch what is made after it."""
+        if self.workspace.epoch != epoch:
+            raise Refusal(409, RESET, "The workspace was reset while this was under way")
 
     @property
     def timers(self) -> Timers:

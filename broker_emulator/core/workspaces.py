@@ -31,4 +31,4 @@ def enter_by_slug(tx: Tx, slug: str) -> bool:
 def remove(tx: Tx) -> None:
     for model in Table.__subclasses__():
         tx.delete(model)
-    tx.emit(Evict())
+    tx.emit(Evict(1008, "workspace deleted"))

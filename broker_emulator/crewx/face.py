@@ -58,6 +58,10 @@ class CrewxFace(Face):
             return tx.get(Machine if who == "machine" else Run, id=token.subject_id)
         return token if who == "code" else token.subject_id
 
+    def names_of(self, caller: Any) -> tuple[str, ...]:
+        """A machine's id and name. A run is known by its id, its agent's and its machine's."""
+        return tuple(filter(None, (getattr(caller, name, None) for name in ("id", "name", "agent_id", "machine_id"))))
+
     def success(self, data: object) -> object:
         return data
 

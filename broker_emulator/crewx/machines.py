@@ -16,7 +16,7 @@ from relay_sdk.wire.codec import Json
 
 routes = Routes()
 
-_UNUSED = ""
+UNUSED = ""
 _MISSED_HEARTBEATS = 3
 
 
@@ -40,14 +40,14 @@ def _view(tx: Tx, machine: Machine) -> Json:
 @routes.post("/api/workspaces/{slug}/enrollment-codes", who="member", status=201)
 def mint_code(tx: Tx) -> Json:
     expires_at = tx.now + tx.timers.enrollment_code
-    return {"code": tokens.issue(tx, Kind.ENROLLMENT, _UNUSED, expires_at), "expires_at": iso(expires_at)}
+    return {"code": tokens.issue(tx, Kind.ENROLLMENT, UNUSED, expires_at), "expires_at": iso(expires_at)}
 
 
 @routes.post("/api/bridge/enroll", who="code", status=201)
 def enroll(tx: Tx, body: Enroll, caller: Token) -> Json:
     """The same install may use its code again, since the first answer may have been lost."""
     install = tokens.digest(body.install_id)
-    if caller.subject_id not in (_UNUSED, install):
+    if caller.subject_id not in (UNUSED, install):
         raise unauthorized("code")
     tx.update(caller, subject_id=install)
     about = {"name": body.name, "platform": body.platform, "version": body.version, "revoked": False}

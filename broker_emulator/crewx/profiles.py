@@ -34,11 +34,5 @@ PROFILES = {
 }
 
 
-def known_profile(name: str) -> str:
-    if name not in PROFILES:
-        raise ValueError(f"the CrewX profiles are {', '.join(PROFILES)}")
-    return name
-
-
 def profile_of(tx: Tx) -> Profile:
     return PROFILES[tx.workspace.crewx_profile]

@@ -25,6 +25,10 @@ _PLACES = Query[tuple[str, str, str, str, str]](
 _FOUNDER = "admin"
 
 
+def create(tx: Tx, name: str, role: str, id: str | None = None) -> CrewUser:
+    return tx.insert(CrewUser, id=id or f"usr_{tx.new_id()}", name=name, role=role)
+
+
 def add(tx: Tx, name: str, role: str, id: str | None = None) -> Json:
     """With `id`, that user joins this workspace too, or has their role here changed."""
     if id is not None:
@@ -32,14 +36,14 @@ def add(tx: Tx, name: str, role: str, id: str | None = None) -> Json:
             raise not_found("user", id)
         name = places[0][0]
         tx.delete(CrewUser, id=id)
-    user = tx.insert(CrewUser, id=id or f"usr_{tx.new_id()}", name=name, role=role)
+    user = create(tx, name, role, id)
     return {"id": user.id, "name": name, "role": role, "token": tokens.issue(tx, Kind.USER, user.id)}
 
 
 def founder(tx: Tx) -> CrewUser:
     """The workspace's first administrator, who is made if need be."""
     found = tx.all(CrewUser, name=_FOUNDER, role="admin")
-    return found[0] if found else tx.insert(CrewUser, id=f"usr_{tx.new_id()}", name=_FOUNDER, role="admin")
+    return found[0] if found else create(tx, _FOUNDER, "admin")
 
 
 def founders_token(tx: Tx, known: str | None = None) -> str:

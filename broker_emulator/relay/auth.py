@@ -26,6 +26,11 @@ class Caller:
     node: Node | None = None
     observer: Observer | None = None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        who = self.agent or self.node or self.observer
+        return (who.name, who.id) if who else ("workspace key",)
+
     def require_agent(self) -> Agent:
         if self.agent is None:
             message = "This needs an agent token: a workspace key has no identity. Register one at POST /v1/agents."

@@ -3,6 +3,7 @@
 from enum import Enum
 
 from broker_emulator.core.tx import Tx
+from broker_emulator.relay.profiles import Trait, has
 
 HOSTED_TRIGGER_WINDOW = 5
 HOSTED_RESULT_TIMEOUT = 30
@@ -21,5 +22,8 @@ class Departure(Enum):
     SEQUENCE_FILLED = "Hosted would have left a gap in this agent's deliveries, which stalls the official broker."
 
 
-def hosted_differs(tx: Tx, departure: Departure, **fields: object) -> None:
-    tx.note("departure", code=departure.name.lower(), note=departure.value, **fields)
+def departs(tx: Tx, departure: Departure, **fields: object) -> bool:
+    """Whether to keep the work, which the journal is then told. An `engine-*` profile does as hosted does."""
+    if keeps := has(tx, Trait.KEEPS_WORK):
+        tx.note("departure", code=departure.name.lower(), note=departure.value, **fields)
+    return keeps

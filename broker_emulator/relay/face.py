@@ -9,11 +9,18 @@ from broker_emulator.core.http import bearer, error_envelope
 from broker_emulator.core.serving import Face
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.auth import Caller, authenticate
+from broker_emulator.relay.profiles import Trait, has
 from relay_sdk.wire import codec, names
+
+_EXTENSIONS = ((names.EXTENSIONS_HEADER.encode(), f"{names.WAIT}, {names.NODE_INVOKE_KEYS}".encode()),)
 
 
 class RelayFace(Face):
-    headers = ((names.EXTENSIONS_HEADER.encode(), f"{names.WAIT}, {names.NODE_INVOKE_KEYS}".encode()),)
+    def headers(self, tx: Tx) -> tuple[tuple[bytes, bytes], ...]:
+        return _EXTENSIONS if has(tx, Trait.EXTENSIONS) else ()
+
+    def names_of(self, caller: Caller) -> tuple[str, ...]:
+        return caller.names
 
     def authenticate(self, tx: Tx, endpoint: Endpoint, scope: Scope, body: bytes) -> Caller:
         return authenticate(tx, bearer(scope["header_map"]), endpoint.who, endpoint.scope) if endpoint.who else Caller()

@@ -4,10 +4,12 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import ClassVar
 
 from starlette.types import Receive, Scope, Send
 
+from broker_emulator.core import faults
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.http import bearer, error_envelope, respond
 from broker_emulator.core.runtime import Runtime
@@ -30,12 +32,11 @@ class Connection(ABC):
         self.runtime = runtime
 
     @abstractmethod
-    def opened(self, tx: Tx, caller: Caller) -> str:
-        """Returns the peer's name, for the journal."""
+    def opened(self, tx: Tx, caller: Caller) -> None: ...
 
     @abstractmethod
-    def received(self, text: str | None) -> None:
-        """Called for each frame, in order. A binary frame is None."""
+    def received(self, text: str) -> None:
+        """Called for each frame, in order."""
 
     @abstractmethod
     def closed(self, tx: Tx) -> None: ...
@@ -46,10 +47,14 @@ class Connection(ABC):
         def admit(tx: Tx) -> None:
             caller = authenticate(tx, token, self.who, self.scope)
             self.id = tx.new_id()
-            self.socket = self.runtime.sockets[self.id] = Socket(tx.workspace_id, self.opened(tx, caller))
+            self.opened(tx, caller)
+            self.socket = Socket(tx.workspace_id, tx.workspace.epoch, caller.names, scope["transport"])
+            self._gates = self.runtime.attach(self.id, self.socket, lambda _, text: self.received(text))
+            self._gates.watched = faults.on_frames(tx)
             tx.note("socket", path=scope["path"], peer=self.socket.peer, note="opened")
 
         def leave(tx: Tx) -> None:
+            tx.expect(self.socket.epoch)
             self.closed(tx)
             tx.note("socket", path=scope["path"], peer=self.socket.peer, note="closed")
 
@@ -62,7 +67,8 @@ class Connection(ABC):
             await respond(scope, send, refusal.status, error_envelope(refusal))
             return
         try:
-            await self.socket.serve(receive, send, self.received)
+            await self.socket.serve(receive, send, partial(self._gates.put, "in", None))
+            await self._gates.close()
         finally:
             del self.runtime.sockets[self.id]
             with suppress(Refusal):  # the workspace may be gone

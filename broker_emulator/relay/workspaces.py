@@ -35,10 +35,14 @@ class ChangeWorkspace(Body):
     metadata: Json | None = None
 
 
+def furnish(tx: Tx) -> None:
+    membership.create(tx, GENERAL, topic="General discussion")
+
+
 def found(tx: Tx, name: str, **values: object) -> str:
     """Make a workspace with its `general` channel, and enter it. Returns its key."""
     workspaces.create(tx, name, **values)
-    membership.create(tx, GENERAL, topic="General discussion")
+    furnish(tx)
     return tokens.issue(tx, Kind.WORKSPACE, tx.workspace_id)
 
 

@@ -5,11 +5,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from broker_emulator.testing.bridge import Bridge
-    from broker_emulator.testing.emulator import Emulator
+    from broker_emulator.testing.container import EmulatorContainer
+    from broker_emulator.testing.emulator import AttachedEmulator, Emulator
+    from broker_emulator.testing.handlers import HandlerCall, call_handler
     from broker_emulator.testing.workspace import RelayWorkspace, ServedNode
 
-__all__ = ["Bridge", "Emulator", "RelayWorkspace", "ServedNode"]
-_MODULES = {"Bridge": "bridge", "Emulator": "emulator"}
+__all__ = [
+    "AttachedEmulator",
+    "Bridge",
+    "Emulator",
+    "EmulatorContainer",
+    "HandlerCall",
+    "RelayWorkspace",
+    "ServedNode",
+    "call_handler",
+]
+_MODULES = {"Bridge": "bridge", "EmulatorContainer": "container"}
+_MODULES |= {
+    "AttachedEmulator": "emulator",
+    "Emulator": "emulator",
+    "HandlerCall": "handlers",
+    "call_handler": "handlers",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -63,6 +63,21 @@ class Bridge:
         """All that its daemons have printed."""
         return self._log.read_text(errors="replace") if self._log.exists() else ""
 
+    @property
+    def crashed(self) -> bool:
+        """The daemon has ended, and not through `stop` or `kill`."""
+        process = self.process
+        return process is not None and process.poll() is not None and process is self.process
+
+    def recent_logs(self) -> list[str]:
+        """The last lines of the daemon's log, and of its latest runs'."""
+        lines = []
+        for path in [self._log, *sorted(self.home.path.glob("logs/*.log"), key=os.path.getmtime)[-3:]]:
+            if path.exists():
+                tail = mask_tokens(path.read_text(errors="replace")).splitlines()[-_LOG_LINES:]
+                lines += [f"{path.name} ends with:", *(f"  {line[:240]}" for line in tail)]
+        return lines
+
     def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         """Run a `crewx-bridge` command."""
         command = [sys.executable, "-P", "-m", "bridge", *arguments]
@@ -155,9 +170,8 @@ class Bridge:
         __tracebackhide__ = True
 
         def met() -> T | None:
-            process = self.process
-            ended = process is not None and process.poll() is not None
-            if not (result := condition()) and process is not None and ended and process is self.process:
+            process, crashed = self.process, self.crashed
+            if not (result := condition()) and process is not None and crashed:
                 raise self._gave_up(f"The daemon exited with status {process.returncode}, while waiting for {what}.")
             return result
 
@@ -182,9 +196,4 @@ class Bridge:
         return self.crewx.agent(agent_id) | ids
 
     def _gave_up(self, problem: str) -> AssertionError:
-        lines = [problem]
-        for path in [self._log, *sorted(self.home.path.glob("logs/*.log"), key=os.path.getmtime)[-3:]]:
-            if path.exists():
-                tail = path.read_text(errors="replace").splitlines()[-_LOG_LINES:]
-                lines += [f"{path.name} ends with:", *(f"  {line[:240]}" for line in tail)]
-        return AssertionError(mask_tokens("\n".join([*lines, *self._explain()])))
+        return AssertionError(mask_tokens("\n".join([problem, *self.recent_logs(), *self._explain()])))

@@ -1,14 +1,27 @@
 """A blocking client for the control API."""
 
+import os
 import ssl
 from typing import Any
 
 import httpx
 
+from relay_sdk.fleet import ConfigurationError, Connection, discovery
 from relay_sdk.fleet.http import REQUEST_SECONDS, unreachable, unwrap
 from relay_sdk.wire.codec import Json
 
-_PAGE = 10_000
+ADMIN_TOKEN = "BROKER_EMULATOR_ADMIN_TOKEN"
+
+_SNAPSHOT_SECONDS = 600
+
+
+def locate(url: str, admin_token: str | None = None) -> tuple[str, str]:
+    """A running emulator's URL and admin token: the one given, or the variable's, or the one that `serve` left here."""
+    settings = Connection(url).resolve()
+    local = discovery.find(settings.home, settings.url)
+    if not (token := admin_token or os.environ.get(ADMIN_TOKEN, "").strip() or (local and local.admin_token)):
+        raise ConfigurationError(f"No emulator of yours has been started at {settings.url}, so set {ADMIN_TOKEN}.")
+    return settings.url, token
 
 
 class Control:
@@ -18,85 +31,34 @@ class Control:
         self._client = httpx.Client(
             timeout=REQUEST_SECONDS,
             trust_env=False,
-            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),  # the emulator speaks plain HTTP, so load no certificates
+            # Loading the trusted certificates is slow, so plain HTTP gets a context with none.
+            verify=url.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         )
 
     def close(self) -> None:
         self._client.close()
 
-    def call(self, method: str, path: str = "", body: Json | None = None, **params: str | int | None) -> Any:
+    def call(self, method: str, path: str = "", body: Json | None = None, /, **params: str | int | None) -> Any:
         """`path` follows `/_emulator/workspaces`. Raises BrokerError or BrokerUnreachable."""
         query = {name: value for name, value in params.items() if value is not None}
         return self.request(method, f"/_emulator/workspaces{path}", self._admin_token, body, query)
 
+    def transfer(self, method: str, path: str, content: bytes | None = None) -> bytes:
+        """The same, for a large document, which is not parsed here."""
+        where = f"/_emulator/workspaces{path}"
+        return self._send(method, where, self._admin_token, content=content, timeout=_SNAPSHOT_SECONDS).content
+
     def request(self, method: str, path: str, token: str, body: Json | None = None, query: Json | None = None) -> Any:
         """For the routes that answer with bare JSON."""
+        response = self._send(method, path, token, json=body, params=query)
+        return response.json() if response.content else None
+
+    def _send(self, method: str, path: str, token: str, **options: Any) -> httpx.Response:
         headers = {"authorization": f"Bearer {token}"}
         try:
-            response = self._client.request(method, self.url + path, json=body, params=query, headers=headers)
+            response = self._client.request(method, self.url + path, headers=headers, **options)
         except httpx.RequestError as error:
             raise unreachable(self.url, error) from None
-        if response.status_code in (200, 201, 202):
-            return response.json()
-        return unwrap(response.status_code, response.content, self.url)
-
-
-class Faults:
-    """A workspace's faults."""
-
-    def __init__(self, control: Control, workspace_id: str) -> None:
-        self._control = control
-        self._path = f"/{workspace_id}/faults"
-
-    def add(self, effect: str, **fields: object) -> str:
-        """Gives its id: `add("drop_response", method="PUT", path="*/outcome", times=1)`."""
-        return str(self._control.call("POST", self._path, {"effect": effect, **fields})["id"])
-
-    def list(self) -> list[Json]:
-        return list(self._control.call("GET", self._path)["faults"])
-
-    def hits(self, id: str) -> int:
-        return int({fault["id"]: fault["hits"] for fault in self.list()}[id])
-
-    def remove(self, id: str) -> None:
-        self._control.call("DELETE", f"{self._path}/{id}")
-
-    def clear(self) -> None:
-        self._control.call("DELETE", self._path)
-
-
-class Clock:
-    """A workspace's clock."""
-
-    def __init__(self, control: Control, workspace_id: str) -> None:
-        self._control = control
-        self._path = f"/{workspace_id}/clock"
-
-    def advance(self, seconds: float) -> None:
-        """Everything that falls due has happened when this returns. Connected nodes stay online."""
-        self._control.call("POST", self._path, {"advance_seconds": seconds})
-
-
-class Journal:
-    """A workspace's journal."""
-
-    def __init__(self, control: Control, workspace_id: str) -> None:
-        self._control = control
-        self._path = f"/{workspace_id}/journal"
-
-    def entries(self, *, after: int = 0, **fields: object) -> list[Json]:
-        """The kept entries with these values, oldest first: `entries(kind="trigger", fired=False)`."""
-        entries: list[Json] = []
-        while len(page := self._control.call("GET", self._path, after=after, limit=_PAGE)["entries"]) == _PAGE:
-            entries, after = entries + page, page[-1]["seq"]
-        return [entry for entry in entries + page if all(entry.get(name) == value for name, value in fields.items())]
-
-
-def describe(entry: Json) -> str:
-    """A journal entry on one line."""
-    if entry["kind"] == "frame":
-        text = f"{'from' if entry['direction'] == 'in' else 'to'} {entry['peer']}: {entry['body']}"
-    else:
-        names = ("method", "path", "status", "peer", "trigger_id", "action", "fault", "code", "note", "invocation_id")
-        text = " ".join(str(entry[name]) for name in names if entry.get(name) is not None)
-    return " ".join([entry["at"][11:], f"{entry['kind']:<9}", *text.splitlines()])
+        if not response.is_success:
+            unwrap(response.status_code, response.content, self.url)
+        return response

@@ -1,4 +1,4 @@
-"""An emulator in this process."""
+"""An emulator for tests: in this process, or already running."""
 
 import tempfile
 from contextlib import ExitStack
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from broker_emulator.testing.background import BackgroundLoop
-from broker_emulator.testing.control import Control
+from broker_emulator.testing.control import Control, locate
 from broker_emulator.testing.workspace import RelayWorkspace
 
 
@@ -61,11 +61,15 @@ class Emulator:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def workspace(self, name: str = "test") -> RelayWorkspace:
+    def workspace(
+        self, name: str = "test", *, relay_profile: str | None = None, crewx_profile: str | None = None
+    ) -> RelayWorkspace:
         """A new workspace. It lasts until it is closed, or the emulator stops."""
         if self._running is None:
             raise RuntimeError("The emulator is not running. Use `with Emulator() as emulator:`, or call start().")
-        created = self._control.call("POST", body={"name": name})
+        created = self._control.call(
+            "POST", "", {"name": name, "relay_profile": relay_profile, "crewx_profile": crewx_profile}
+        )
         home = self._homes / created["id"]
         workspace = RelayWorkspace(self._control, self._clients, created, home)
         self._open = [each for each in self._open if not each.closed] + [workspace]
@@ -75,3 +79,15 @@ class Emulator:
         with ExitStack() as stack:
             for workspace in self._open:
                 stack.callback(workspace.close)
+
+
+class AttachedEmulator(Emulator):
+    """One that is already running. Its workspaces are made and deleted there, and it is left running."""
+
+    def __init__(self, url: str, admin_token: str | None = None) -> None:
+        """The token is by default BROKER_EMULATOR_ADMIN_TOKEN, or the one that `serve` left on this machine."""
+        super().__init__()
+        self._address = (url, admin_token)
+
+    def _launch(self, stack: ExitStack) -> tuple[str, str]:
+        return locate(*self._address)

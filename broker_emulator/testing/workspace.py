@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from broker_emulator.testing.background import BackgroundLoop
-from broker_emulator.testing.control import Clock, Control, Faults, Journal, describe
+from broker_emulator.testing.control import Control
 from broker_emulator.testing.crewx import CrewX
+from broker_emulator.testing.journal import describe
+from broker_emulator.testing.lab import Lab
 from broker_emulator.testing.variables import client_variables
 from broker_emulator.testing.waiting import poll
 from relay_sdk.fleet import (
     Agent,
     BrokerError,
     Connection,
+    FleetError,
     Invocation,
     InvocationTimeout,
     Message,
@@ -31,6 +34,7 @@ from relay_sdk.fleet import (
 from relay_sdk.fleet.spawning.placing import Spawn
 from relay_sdk.fleet.workspace import Input
 from relay_sdk.wire.codec import Json
+from relay_sdk.wire.names import mask_tokens
 
 if TYPE_CHECKING:
     from broker_emulator.testing.bridge import Bridge
@@ -61,31 +65,27 @@ class ServedNode:
         self._loop.run(self._running.stop(deregister=deregister))
 
 
-class RelayWorkspace:
+class RelayWorkspace(Lab):
     """Each method blocks until it is done, in plain and async tests alike. Handlers run on a background thread."""
 
     def __init__(self, control: Control, loop: BackgroundLoop, created: Json, home: Path) -> None:
-        id, api_key = created["id"], created["api_key"]
-        self.id: str = id
+        super().__init__(control, created["id"])
+        api_key = created["api_key"]
         self.slug: str = created["slug"]
         self.user_token: str = created["user_token"]
         """A CrewX administrator's."""
         self.crewx = CrewX(control, self.slug, self.user_token)
-        self.faults = Faults(control, id)
-        self.url = control.url
         self.api_key: str = api_key
         self.connection = Connection(self.url, api_key, home=home)
         """For `Workspace` and `start_serve_node`. Its state is kept in a temporary folder."""
         self.env = client_variables(self.url, api_key) | {"RELAYLAB_HOME": str(home)}
         """For child processes. It also blanks an identity that they would otherwise inherit."""
         self.env |= {"RELAY_NODE_TOKEN": "", "RELAY_NODE_ID": "", "RELAY_AGENT_TOKEN": ""}
-        self.clock = Clock(control, id)
-        self.journal = Journal(control, id)
         self.closed = False
-        self._control = control
         self._loop = loop
         self._client = Workspace(self.connection)
         self._bridges = ExitStack()
+        self._machines: list[Bridge] = []
         self._served: list[ServedNode] = []
         self._returned: set[str] = set()
 
@@ -186,9 +186,19 @@ class RelayWorkspace:
     def wait_until(
         self, condition: Callable[[], T | None], what: str = "a condition", *, timeout: float = TIMEOUT
     ) -> T:
-        """Poll until the condition gives something true, and return that. Fails with the recent journal."""
+        """Poll until the condition gives something true, and return that.
+
+        Fails with the recent journal and the daemons' logs, and at once if a daemon has ended by itself.
+        """
         __tracebackhide__ = True
-        if not (result := poll(condition, timeout)):
+
+        def met() -> T | None:
+            crashed = [bridge.process.returncode for bridge in self._machines if bridge.process and bridge.crashed]
+            if not (result := condition()) and crashed:
+                raise self._gave_up(f"A daemon exited with status {crashed[0]}, while waiting for {what}.")
+            return result
+
+        if not (result := poll(met, timeout)):
             raise self._gave_up(f"Waited {timeout:g} s for {what}.")
         return result
 
@@ -210,20 +220,20 @@ class RelayWorkspace:
     def triggers(self) -> list[Trigger]:
         return self._loop.run(self._client.triggers())
 
-    def set_timers(self, **seconds: float) -> None:
-        """Change how long things last in this workspace: `set_timers(node_expiry=1)`."""
-        self._control.call("PATCH", f"/{self.id}", {"timers": seconds})
-
-    def set_profile(self, crewx: str) -> None:
-        """Switch the CrewX server's generation, with clients connected."""
-        self._control.call("PATCH", f"/{self.id}", {"crewx_profile": crewx})
+    def review(self) -> tuple[list[str], list[Json]]:
+        """For the end of a test: where hosted would have differed, and the faults that never fired."""
+        with suppress(FleetError):  # the test may have deleted it, or stopped the emulator
+            notes = {entry["note"]: None for entry in self.journal.entries(kind="departure")}
+            return [*notes], self.faults.unfired()
+        return [], []
 
     def bridge(self, *, url: str | None = None) -> "Bridge":
         """A newly enrolled machine, whose daemon is not started yet. It is stopped with the workspace."""
         from broker_emulator.testing.bridge import Bridge
 
         root = Path(self._bridges.enter_context(tempfile.TemporaryDirectory(prefix="bridge-")))
-        return self._bridges.enter_context(Bridge(self.crewx, root, url=url, explain=self._recent))
+        self._machines.append(self._bridges.enter_context(Bridge(self.crewx, root, url=url, explain=self._recent)))
+        return self._machines[-1]
 
     def _delete(self) -> None:
         with suppress(BrokerError):  # the test may have deleted it
@@ -231,7 +241,8 @@ class RelayWorkspace:
 
     def _gave_up(self, problem: str) -> AssertionError:
         ended = [f"The node {node.name!r} has stopped: {node.error}" for node in self._served if node.error]
-        return AssertionError("\n".join([problem, *ended, *self._recent()]))
+        logs = [line for bridge in self._machines for line in bridge.recent_logs()]
+        return AssertionError(mask_tokens("\n".join([problem, *ended, *logs, *self._recent()])))
 
     def _recent(self) -> list[str]:
         """Without the successful reads, most of which are the wait's own."""

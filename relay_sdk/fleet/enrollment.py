@@ -58,7 +58,15 @@ async def _enroll(broker: Broker, settings: Settings, name: str) -> Credential:
             f"A node named {name!r} is already online. Stop it, use another name, or join it with RELAY_NODE_TOKEN."
         )
     body = {"name": name} | ({"node_id": settings.node_id} if settings.node_id else {})
-    node = await broker.call("POST", path("nodes"), settings.api_key, body)
+    try:
+        node = await broker.call("POST", path("nodes"), settings.api_key, body)
+    except BrokerError as error:
+        if error.code != "node_token_proof_required":
+            raise
+        raise ConfigurationError(
+            f"The node {name!r} exists, and this broker enrolls it again only with its current token, which is not "
+            f"kept here. Set RELAY_NODE_TOKEN, use another name, or delete it: DELETE /v1/nodes/{name}?force=true."
+        ) from None
     return Credential(id=node["id"], token=node["token"])
 
 

@@ -4,13 +4,13 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from relay_sdk.personas.errors import PersonaError
 from relay_sdk.personas.model import Persona
-from relay_sdk.wire.codec import Json, encode, explain
+from relay_sdk.wire.codec import explain
+from relay_sdk.wire.documents import parse_object, text_of
 
 MAX_FILE_BYTES = 1024 * 1024
 
@@ -47,32 +47,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    try:
-        return read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text. Save it as UTF-8") from None
-
-
-def parse_object(data: bytes) -> Json:
-    try:
-        value = json.loads(data, object_pairs_hook=_without_repeats)
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text. Save it as UTF-8") from None
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"it is not JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise ValueError("it must hold a JSON object")
-    encode(value)  # which refuses NaN, half a surrogate pair and deep nesting
-    return value
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    value: Json = {}
-    for key, item in pairs:
-        if key in value:
-            raise ValueError(f"it has the key {key[:100]!r} twice")
-        value[key] = item
-    return value
+    return text_of(read_bytes(path))
 
 
 def load(path: Path, source: str) -> PersonaFile:

@@ -13,6 +13,7 @@ from relay_sdk.personas.errors import PersonaError
 from relay_sdk.personas.files import PersonaFile
 from relay_sdk.personas.model import Persona
 from relay_sdk.wire.codec import explain
+from relay_sdk.wire.documents import parse_object
 
 _JSON = "*.[jJ][sS][oO][nN]"
 _IN_PROJECT = Path(".agentworkforce", "workforce")
@@ -84,7 +85,7 @@ class Registry:
     def _configured(self) -> list[Path]:
         config = self._home / "config.json"
         try:
-            folders = files.parse_object(files.read_bytes(config)).get("personaDirs", []) if config.exists() else []
+            folders = parse_object(files.read_bytes(config)).get("personaDirs", []) if config.exists() else []
             if not isinstance(folders, list) or not all(isinstance(folder, str) for folder in folders):
                 raise ValueError("personaDirs must be a list of folders")
         except ValueError as error:

@@ -34,6 +34,7 @@ def _tag(tag: str) -> str:
 
 Omittable = Annotated[T | None, AfterValidator(_not_null)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
+RepoKey = Annotated[str, AfterValidator(_repo_key)]
 Tag = Annotated[str, AfterValidator(_tag)]
 
 
@@ -68,7 +69,7 @@ class NodeRegister(ClientFrame):
     tags: list[Tag]
     version: str
     provider: Omittable[ProviderIdentity] = None
-    repo_keys: Omittable[list[Annotated[str, AfterValidator(_repo_key)]]] = None
+    repo_keys: Omittable[list[RepoKey]] = None
     machine_id: Omittable[str] = None
     resume_cursor: str | None = None
 
@@ -76,7 +77,7 @@ class NodeRegister(ClientFrame):
 class NodeHeartbeat(ClientFrame):
     active_agents: Count
     handlers_live: bool
-    load: Annotated[float, Field(ge=0, le=1)] | None = None
+    load: Annotated[float, Field(ge=0)] | None = None
     load_reported: Omittable[bool] = None
     provider: Omittable[ProviderIdentity] = None
     name: Omittable[str] = None

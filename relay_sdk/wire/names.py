@@ -16,6 +16,9 @@ NODE_INVOKE_KEYS = "node-invoke-idempotency"
 RUNS_ONCE = "relaylab.runs_once"
 """Capability metadata: the provider answers a repeated `action.invoke` without running it again."""
 
+SIMULATED = "relaylab.simulated"
+"""Capability metadata: no process is behind this capacity."""
+
 HANDLER_UNAVAILABLE = "handler_unavailable"
 """As a result's whole error text, this hands the invocation back to the broker to place elsewhere."""
 

@@ -168,3 +168,6 @@ def test_a_database_of_each_format_opens_whole(path, format):
             (agent,) = Crew(api, tokens["user"], "/api/workspaces/stored").call("GET", "/agents")["agents"]
             (waiting,) = Crew(api, tokens["run"], "/api/agent").call("GET", "/inbox")["messages"]
             assert (agent["state"], waiting["text"]) == ("running", "waiting")
+        if format >= 3:
+            assert api.with_token("at_live_from-the-seed").get("/v1/agent")["name"] == "seeded"
+            assert api.get("/v1/nodes/simulated")["live"]

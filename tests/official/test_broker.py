@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from broker_emulator.testing import Emulator
-from broker_emulator.testing.control import Control, Journal, describe
+from broker_emulator.testing.control import Control
+from broker_emulator.testing.journal import Journal, describe
 from broker_emulator.testing.variables import client_variables
 from relay_sdk.fleet import Connection, SpawnFailed, SpawnUnconfirmed, Workspace, define_node, spawn, start_serve_node
 from support import ROOT, eventually, need, pages, subset

@@ -9,6 +9,7 @@ from broker_emulator.relay.agents import identity
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.nodes import roster
 from broker_emulator.relay.nodes.link import DEFAULT_PROVIDER
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.tables import Action, Agent, Invocation, Node, Provider
 from relay_sdk.wire.codec import Json
 
@@ -115,6 +116,8 @@ def _handler(tx: Tx, body: Register, caller: Caller) -> Json:
 def register(tx: Tx, body: Register, caller: Caller) -> Answer:
     handler = _handler(tx, body, caller)
     action = tx.find(Action, name=body.name, node_id=handler["node_id"])
+    if action is not None and action.registered and not has(tx, Trait.ACTION_REFRESH):
+        raise Refusal(500, "internal_error", "This generation cannot register an action twice")
     if (other := holder(tx, body.name)) is not None and (action is None or other.id != action.id):
         tx.update(other, is_global=False)
     values = handler | {

@@ -4,6 +4,8 @@ from broker_emulator.core.clock import iso
 from broker_emulator.core.effects import Send, Wake
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.deliveries import notices
+from broker_emulator.relay.departures import HOSTED_RESULT_TIMEOUT
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.tables import Agent, Invocation, Provider
 from relay_sdk.wire import frames
@@ -35,9 +37,9 @@ def view(invocation: Invocation) -> Json:
     }
 
 
-def is_verified(input: Json) -> bool:
+def is_verified(tx: Tx, input: Json) -> bool:
     """A verified spawn finishes only when its worker is ready, and is never queued."""
-    return input.get("verify_ready") is True
+    return input.get("verify_ready") is True and has(tx, Trait.VERIFIED_SPAWNS)
 
 
 def open_on(tx: Tx, provider: Provider) -> list[Invocation]:
@@ -87,10 +89,13 @@ def send(tx: Tx, invocation: Invocation, provider: Provider, **changes: object) 
 
 
 def _sent_to(tx: Tx, provider: Provider) -> Json:
+    due_at = None if has(tx, Trait.KEEPS_WORK) else tx.now + HOSTED_RESULT_TIMEOUT
+    if due_at is not None or provider.simulation:
+        tx.wake_at([tx.now if provider.simulation else due_at])
     return {
         "status": "dispatched",
         "dispatched_at": tx.now,
-        "due_at": None,
+        "due_at": due_at,
         "node_id": provider.node_id,
         "provider": provider.name,
         "connection_id": provider.connection_id,

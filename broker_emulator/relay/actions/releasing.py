@@ -12,6 +12,7 @@ from broker_emulator.relay.actions import invocations, recovery
 from broker_emulator.relay.agents import hosting, identity, removal
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.nodes import roster
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.tables import Agent, Invocation, Node, Provider
 from relay_sdk.wire.codec import Json, explain
 
@@ -28,7 +29,8 @@ class Release(Body):
     """The guard: release the agent only if this is still the hash of its token."""
 
     def guard_holds(self, tx: Tx, agent: Agent) -> bool:
-        return self.expected_token_hash is None or tokens.is_current(tx, self.expected_token_hash, agent.id)
+        expected = self.expected_token_hash
+        return expected is None or not has(tx, Trait.SPAWN_GUARDS) or tokens.is_current(tx, expected, agent.id)
 
 
 def release(

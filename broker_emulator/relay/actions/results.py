@@ -2,8 +2,9 @@
 
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import invocations, recovery, releasing
-from broker_emulator.relay.departures import HOSTED_RESULT_TIMEOUT, Departure, hosted_differs
+from broker_emulator.relay.departures import HOSTED_RESULT_TIMEOUT, Departure, departs
 from broker_emulator.relay.nodes.link import Link
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.tables import Invocation
 from relay_sdk.wire.frames import ActionResult
 from relay_sdk.wire.names import HANDLER_UNAVAILABLE
@@ -22,15 +23,17 @@ def accept(tx: Tx, link: Link, frame: ActionResult) -> None:
         return
     changes = {}
     if not assigned:
-        if sender not in invocation.earlier_attempts:
+        late = sender in invocation.earlier_attempts
+        if not (late and departs(tx, Departure.LATE_RESULT, invocation_id=invocation.id)):
             return
-        hosted_differs(tx, Departure.LATE_RESULT, invocation_id=invocation.id)
         changes = {"node_id": link.node_id, "provider": link.provider_name, "connection_id": link.connection_id}
     elif tx.now - (invocation.dispatched_at or tx.now) > HOSTED_RESULT_TIMEOUT:
-        hosted_differs(tx, Departure.SLOW_HANDLER, invocation_id=invocation.id)
+        departs(tx, Departure.SLOW_HANDLER, invocation_id=invocation.id)
 
     # Hosted counts an empty error as success, and the official Python provider sends one for a bare exception.
-    error = "The handler failed without a message" if frame.error == "" else frame.error
+    error = frame.error or None
+    if frame.error == "" and has(tx, Trait.KEEPS_WORK):
+        error = "The handler failed without a message"
     if invocation.kind == "release" and error is None:
         error = releasing.conclude(tx, invocation)
     invocations.finish(tx, invocation, output=frame.output if error is None else None, error=error, **changes)

@@ -11,9 +11,10 @@ from broker_emulator.relay import idempotency
 from broker_emulator.relay.actions import catalogue, invocations, placement, releasing, spawning
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.deliveries import notices
-from broker_emulator.relay.departures import Departure, hosted_differs
+from broker_emulator.relay.departures import Departure, departs
 from broker_emulator.relay.nodes import roster
 from broker_emulator.relay.nodes.link import DEFAULT_PROVIDER
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.tables import Action, Agent, Invocation
 from relay_sdk.wire.codec import Json
@@ -52,10 +53,11 @@ def invoke_on_node(
             return releasing.release(tx, input, agent, id=id, node=target)
         raise Refusal(404, "action_not_found", f"The node {node!r} has no action {name[:200]!r}")
 
-    invocation, replayed = _once(tx, headers, (agent.id, name), input, start)
+    key = idempotency_key(headers) if has(tx, Trait.KEEPS_WORK) else None
+    invocation, replayed = _once(tx, key, (agent.id, name), input, start)
     if replayed:
-        hosted_differs(tx, Departure.NODE_INVOKE_KEY, invocation_id=invocation.id)
-    return _answer(invocation, query, invocations.ack, replayed)
+        departs(tx, Departure.NODE_INVOKE_KEY, invocation_id=invocation.id)
+    return _answer(tx, invocation, query, invocations.ack, replayed)
 
 
 @routes.post("/v1/actions/{name}/invoke", who="WA", status=201)
@@ -75,15 +77,15 @@ def invoke(tx: Tx, name: str, body: Invoke, query: Wait, agent: Agent, headers: 
             refusal.message = f"{name!r} is not global. Invoke it at POST /v1/nodes/{{node}}/actions/{{name}}/invoke."
         raise refusal
 
-    invocation, replayed = _once(tx, headers, (agent.id, name), input, start)
-    return _answer(invocation, query, invocations.ack, replayed)
+    key = idempotency_key(headers) if has(tx, Trait.INVOKE_KEYS) else None
+    invocation, replayed = _once(tx, key, (agent.id, name), input, start)
+    return _answer(tx, invocation, query, invocations.ack, replayed)
 
 
 def _once(
-    tx: Tx, headers: Headers, scope: tuple[str, ...], input: Json, start: Callable[[str | None], Invocation]
+    tx: Tx, key: str | None, scope: tuple[str, ...], input: Json, start: Callable[[str | None], Invocation]
 ) -> tuple[Invocation, bool]:
     """Start an invocation, unless the request's idempotency key already has. Says whether it had."""
-    key = idempotency_key(headers)
     id = None if key is None else f"inv_idem_{idempotency.fingerprint(tx.workspace_id, key, *scope)}"
     if id is not None and (earlier := tx.find(Invocation, id=id)):
         if idempotency.fingerprint(earlier.input) != idempotency.fingerprint(input):
@@ -104,7 +106,7 @@ def _call(tx: Tx, action: Action, input: Json, caller: Agent, id: str | None, *,
         raise Refusal(403, "action_denied", message, keep_changes=True)
     provider = placement.provider_of(tx, action)
     if action.agent_id is not None:
-        if provider is None:
+        if provider is None and has(tx, Trait.DEAD_HANDLER_REFUSED):
             raise Refusal(503, HANDLER_UNAVAILABLE, f"The agent that handles {action.name!r} is not connected")
         return invocations.create(tx, "agent", action.name, input, caller, to=provider, id=id, agent_id=action.agent_id)
     handler: Json = {"node_id": action.node_id, "provider": action.provider}
@@ -118,10 +120,10 @@ def _call(tx: Tx, action: Action, input: Json, caller: Agent, id: str | None, *,
 
 
 def _answer(
-    invocation: Invocation, query: Wait, view: Callable[[Invocation], Json], replayed: bool = False
+    tx: Tx, invocation: Invocation, query: Wait, view: Callable[[Invocation], Json], replayed: bool = False
 ) -> Answer | Hold:
     headers = (REPLAYED,) if replayed else ()
-    if not query.wait_ms:
+    if not (query.wait_ms and has(tx, Trait.EXTENSIONS)):
         return Answer(view(invocation), headers=headers)
     if invocation.completed_at is not None:
         return Answer(invocations.view(invocation), headers=headers)
@@ -132,10 +134,12 @@ def _answer(
 @routes.get("/v1/actions/{name}/invocations/{id}", who="WAN")
 def read(tx: Tx, name: str, id: str, query: Wait, caller: Caller) -> Answer | Hold:
     """A node may read only the spawns that it was given."""
+    if caller.node is not None and not has(tx, Trait.VERIFIED_SPAWNS):
+        raise Refusal(401, "node_token_forbidden", "This route takes a workspace key or an agent token")
     invocation = tx.find(Invocation, id=id, action_name=name)
     if invocation is None or (caller.node is not None and (name, invocation.node_id) != ("spawn", caller.node.id)):
         raise not_found("invocation", id)
-    return _answer(invocation, query, invocations.view)
+    return _answer(tx, invocation, query, invocations.view)
 
 
 @routes.post("/v1/actions/{name}/invocations/{id}/complete", who="WA")

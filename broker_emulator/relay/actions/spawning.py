@@ -9,6 +9,7 @@ from broker_emulator.relay.actions import invocations, placement
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.nodes import roster
 from broker_emulator.relay.nodes.link import Link
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.tables import Agent, Invocation, Node
 from relay_sdk.wire.codec import Json
 from relay_sdk.wire.frames import NodeSpawn
@@ -58,7 +59,7 @@ def spawn(
     capability: str | None = None,
     is_child: bool = False,
 ) -> Invocation:
-    if first_text(input, "name") is None:
+    if first_text(input, "name") is None and has(tx, Trait.SPAWN_GUARDS):
         raise Refusal(400, "invalid_spawn_request", "A spawn needs input.name, the new agent's name")
     capability = capability or _capability(input)
     target = node or _target(tx, input, caller)
@@ -74,7 +75,7 @@ def spawn(
     route = placement.spawn_route(tx, node, capability, past_shadow=is_child)
     if route.provider is None:
         message = f"The provider of {capability!r} on the node {node.name!r} cannot take work"
-        if invocations.is_verified(input):
+        if invocations.is_verified(tx, input):
             raise Refusal(503, "spawn_target_unavailable", message)
         if route.shadow is not None and node.online and not route.shadow.queue:
             raise Refusal(503, HANDLER_UNAVAILABLE, message)

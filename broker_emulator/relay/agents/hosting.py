@@ -7,6 +7,7 @@ from broker_emulator.core.tx import Tx
 from broker_emulator.relay.agents import presence
 from broker_emulator.relay.deliveries import mailbox, notices
 from broker_emulator.relay.nodes import roster
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.tables import Agent, Invocation, Node, Provider
 
@@ -51,7 +52,7 @@ def attach(tx: Tx, agent: Agent, provider: Provider) -> Agent:
     if agent.status == "offline":
         agent = presence.set_status(tx, agent, "active")
     if agent.connection_id is not None:
-        mailbox.replay(tx, agent, contiguous=not roster.is_direct(agent.node_id))
+        mailbox.replay(tx, agent, contiguous=not roster.is_direct(agent.node_id) and has(tx, Trait.KEEPS_WORK))
     return agent
 
 
@@ -68,6 +69,8 @@ def unbind(tx: Tx, agent: Agent, reason: str) -> None:
 
 
 def announce_exit(tx: Tx, agent: Agent, reason: str) -> None:
+    if not has(tx, Trait.LIFECYCLE_EVENTS):
+        return
     data = {"agent_id": agent.id, "agent_name": agent.name, "node_id": agent.node_id, "reason": reason}
     event = Event("agent.exited", data | {"invocation_id": agent.spawn_id}, agent.id)
     publish(tx, event)

@@ -8,9 +8,10 @@ from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import invocations, recovery
 from broker_emulator.relay.agents import hosting, identity
-from broker_emulator.relay.departures import Departure, hosted_differs
+from broker_emulator.relay.departures import Departure, departs
 from broker_emulator.relay.messages import reading
 from broker_emulator.relay.nodes.link import Link
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.tables import Agent, Invocation, Node, Provider
 from relay_sdk.wire.codec import Json
 from relay_sdk.wire.frames import AgentDeregister, AgentRegister, DeliveryAck, InventoryEntry, InventorySync
@@ -20,6 +21,9 @@ def register(tx: Tx, link: Link, frame: AgentRegister) -> Json:
     node, provider = link.node(tx), link.require_provider(tx)
     if not frame.name.strip() or len(frame.name) > MAX_NAME_LENGTH:
         raise Refusal(400, "invalid_agent_name", f"An agent's name has 1 to {MAX_NAME_LENGTH} characters")
+    if not has(tx, Trait.CREATE_ONLY_AGENTS) and (namesake := tx.find(Agent, name=frame.name)):
+        agent = hosting.attach(tx, hosting.move(tx, namesake, node, provider.name), provider)
+        return {"agent_id": agent.id, "name": agent.name, "token": tokens.replace(tx, Kind.AGENT, agent.id)}
     identity.require_free(tx, frame.name)
     reservation = _reservation(tx, node, frame)
     hosting.require_room(tx, node, reserved_for_it=reservation is not None)
@@ -71,7 +75,7 @@ def sync(tx: Tx, link: Link, frame: InventorySync) -> Json:
                 refusals.append(refusal)
             else:
                 accepted.append((agent, entry))
-    if refusals and not accepted:
+    if refusals and not (accepted and has(tx, Trait.PARTIAL_INVENTORY)):
         raise refusals[0]
     counts = {"rebound_agents": len(accepted), "rejected_agents": len(refusals)}
 
@@ -100,20 +104,22 @@ def _conflict(tx: Tx, link: Link, node: Node, agent: Agent, entry: InventoryEntr
 def _reconcile_spawns(tx: Tx, provider: Provider, frame: InventorySync, accepted: list[InventoryEntry]) -> Json:
     running = {entry.invocation_id: entry for entry in accepted}
     named = {entry.invocation_id for entry in frame.agents}
-    spawns = [i for i in invocations.open_on(tx, provider) if i.kind == "spawn" and i.status == "dispatched"]
+    kinds = ("spawn",) if has(tx, Trait.INVENTORY_SPARES_ACTIONS) else ("spawn", "shadow", "action")
+    spawns = [i for i in invocations.open_on(tx, provider) if i.kind in kinds and i.status == "dispatched"]
     completed = rescheduled = 0
     for spawn in spawns:
         entry = running.get(spawn.id)
-        if invocations.is_verified(spawn.input):
+        if invocations.is_verified(tx, spawn.input):
             if entry is not None and spawn.due_at is not None:
                 recovery.look_again(tx, spawn, tx.timers.spawn_result_wait)
         elif entry is not None:
             output = {"agent_id": entry.agent_id, "name": entry.name, "session_ref": entry.session_ref}
             invocations.finish(tx, spawn, output=output | {"invocation_id": spawn.id})
             completed += 1
-        elif spawn.id not in named and spawn.connection_id == provider.connection_id:
-            hosted_differs(tx, Departure.SPAWN_IN_FLIGHT, invocation_id=spawn.id)
-        elif spawn.id not in named:
+        elif spawn.id not in named and not (
+            spawn.connection_id == provider.connection_id
+            and departs(tx, Departure.SPAWN_IN_FLIGHT, invocation_id=spawn.id)
+        ):
             recovery.take_back(tx, spawn)
             rescheduled += 1
     return {"open_invocations": len(spawns), "completed_invocations": completed, "rescheduled_invocations": rescheduled}

@@ -14,6 +14,7 @@ from broker_emulator.relay.agents import hosting, identity, presence, removal
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.deliveries import mailbox
 from broker_emulator.relay.deliveries.routes import MODES
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.stream.visibility import sees
 from broker_emulator.relay.tables import Action, Agent, AgentEvent, Channel, Member, Observer
@@ -205,7 +206,7 @@ def change(tx: Tx, name: str, body: Change) -> Json:
 
 @routes.delete("/v1/agents/{name}", who="W")
 def delete(tx: Tx, name: str, query: Guard) -> None:
-    removal.delete(tx, _require_with_id(tx, name, query.expected_agent_id))
+    removal.delete(tx, _require_with_id(tx, name, query.expected_agent_id if has(tx, Trait.EXTENSIONS) else None))
 
 
 @routes.post("/v1/agents/{name}/rotate-token", who="WA")

@@ -9,7 +9,7 @@ from broker_emulator.core.effects import Send, Wake
 from broker_emulator.core.sql import Query, columns, earliest, select, table_of, within
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.deliveries import notices
-from broker_emulator.relay.departures import Departure, hosted_differs
+from broker_emulator.relay.departures import Departure, departs
 from broker_emulator.relay.messages import views
 from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.tables import Agent, Channel, Delivery, Member, Message
@@ -114,7 +114,7 @@ def replay(tx: Tx, agent: Agent, *, contiguous: bool) -> None:
             event = "delivery.delivered" if delivery.status == "acked" else "delivery.failed"
             _send(tx, agent, delivery, event, reference(delivery))
     if any(delivery.settled_at is not None for delivery in deliveries):
-        hosted_differs(tx, Departure.SEQUENCE_FILLED, agent=agent.name)
+        departs(tx, Departure.SEQUENCE_FILLED, agent=agent.name)
 
 
 def skip_settled(tx: Tx, agent: Agent) -> Agent:

@@ -39,6 +39,14 @@ def _conversation_id(*parts: str) -> str:
     return f"dm_{idempotency.fingerprint(*parts)[:24]}"
 
 
+def rename_after_members(tx: Tx) -> None:
+    """A one-to-one conversation is found by its members' ids, which a snapshot may have changed."""
+    for channel in tx.all(Channel, dm_type="1:1"):
+        ids = [member.agent_id for member in tx.all(Member, channel_id=channel.id)]
+        if len(ids) == 2:
+            tx.update(channel, name=_conversation_id(*ids))
+
+
 def _start(tx: Tx, id: str, dm_type: str, creator: Agent, topic: str | None = None) -> Channel:
     values = {"dm_type": dm_type, "topic": topic, "created_by": creator.id}
     return tx.insert(Channel, id=tx.new_id(), name=id, created_at=tx.now, **values)

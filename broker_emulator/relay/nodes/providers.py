@@ -10,6 +10,7 @@ from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import catalogue, recovery
 from broker_emulator.relay.agents import hosting, presence
 from broker_emulator.relay.nodes import roster
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.tables import Action, Agent, Node, Provider
 from relay_sdk.wire.codec import Json
@@ -31,12 +32,13 @@ def summarize(tx: Tx, node: Node) -> Node:
         for capability in provider.capabilities:
             capabilities.setdefault(capability["name"], capability)
     limits = [provider.max_agents for provider in providers]
-    return tx.update(node, capabilities=list(capabilities.values()), max_agents=sum(limits) if all(limits) else 0)
+    unlimited = not all(limits) and has(tx, Trait.ZERO_IS_UNLIMITED)
+    return tx.update(node, capabilities=list(capabilities.values()), max_agents=0 if unlimited else sum(limits))
 
 
 def mark_online(tx: Tx, node: Node, **changes: object) -> Node:
     """A provider has registered or sent a heartbeat."""
-    if not node.online:
+    if not node.online and has(tx, Trait.LIFECYCLE_EVENTS):
         publish(tx, Event("node.status.online", {"node_id": node.id, "node_name": changes.get("name", node.name)}))
     tx.wake_at([tx.now + tx.timers.node_expiry])
     return tx.update(node, online=True, last_heartbeat_at=tx.now, **changes)
@@ -49,7 +51,8 @@ def mark_offline(tx: Tx, provider: Provider, reason: str) -> Provider:
     node = tx.get(Node, id=provider.node_id)
     if node.online and not tx.count(Provider, node_id=node.id, online=True):
         tx.update(node, online=False, last_heartbeat_at=tx.now)
-        publish(tx, Event("node.status.offline", {"node_id": node.id, "node_name": node.name, "reason": reason}))
+        if has(tx, Trait.LIFECYCLE_EVENTS):
+            publish(tx, Event("node.status.offline", {"node_id": node.id, "node_name": node.name, "reason": reason}))
     return provider
 
 

@@ -5,9 +5,10 @@ from broker_emulator.core.errors import Refusal
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import catalogue, recovery
 from broker_emulator.relay.agents import hosting, presence
-from broker_emulator.relay.departures import Departure, hosted_differs
+from broker_emulator.relay.departures import Departure, departs
 from broker_emulator.relay.nodes import providers, roster
 from broker_emulator.relay.nodes.link import DEFAULT_PROVIDER, Link
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.tables import Agent, Node, Provider
 from relay_sdk.wire.codec import Json
 from relay_sdk.wire.frames import Capability, NodeDeregister, NodeHeartbeat, NodeRegister, ProviderIdentity
@@ -36,7 +37,7 @@ def register(tx: Tx, link: Link, frame: NodeRegister) -> Json:
     node = _own_node(tx, link, frame.node_id, frame.name)
     identity = frame.provider or ProviderIdentity(name=DEFAULT_PROVIDER, instance_id=link.connection_id)
     capabilities = _as_sent(frame.capabilities)
-    has_cursor = any(capability["name"] == CURSOR for capability in capabilities)
+    has_cursor = has(tx, Trait.DELIVERY_CURSOR) and any(capability["name"] == CURSOR for capability in capabilities)
     provider = tx.update(
         _bind(tx, link, identity),
         online=True,
@@ -55,9 +56,10 @@ def register(tx: Tx, link: Link, frame: NodeRegister) -> Json:
         _attach_agents(tx, provider)
     recovery.welcome_back(tx, provider)
     link.provider_name = provider.name
+    contract = {"registration_contract": "relay:node-registration-v1"} if has(tx, Trait.ROSTER_CONTRACT) else {}
     return roster.view(tx, node) | {
         "provider": identity.model_dump(),
-        "registration_contract": "relay:node-registration-v1",
+        **contract,
         "accepted_capabilities": [
             {"name": capability["name"], "kind": roster.kind_of(capability), "accepted": True}
             for capability in capabilities
@@ -99,8 +101,8 @@ def _sent_tags(frame: NodeRegister) -> list[str]:
 def _tags(tx: Tx, node: Node, provider: Provider) -> list[str]:
     """The latest register decides, except that having no tags leaves the other providers' alone."""
     tags = provider.tags or [tag for other in roster.providers_of(tx, node.id) for tag in other.tags]
-    if tags and not provider.tags:
-        hosted_differs(tx, Departure.TAGS_KEPT, node=node.name)
+    if tags and not provider.tags and not departs(tx, Departure.TAGS_KEPT, node=node.name):
+        tags = []
     return list(dict.fromkeys([*(tag for tag in node.tags if tag.startswith(_CLOUD_TAG)), *tags]))
 
 
@@ -121,9 +123,8 @@ def heartbeat(tx: Tx, link: Link, frame: NodeHeartbeat) -> Json:
     if before is None:
         return {}
     report = {"handlers_live": frame.handlers_live or _only_hosts_agents(before), "active_agents": frame.active_agents}
-    provider = tx.update(
-        before, online=True, seen_at=tx.now, load=frame.load if frame.load_reported else None, **report
-    )
+    load = frame.load if frame.load_reported or not has(tx, Trait.OPTIONAL_LOAD) else None
+    provider = tx.update(before, online=True, seen_at=tx.now, load=load, **report)
     offer_changed = False
     if frame.capabilities is not None:
         capabilities = [c for c in _as_sent(frame.capabilities) if c["name"] != CURSOR]

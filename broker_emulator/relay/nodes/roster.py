@@ -6,6 +6,7 @@ from broker_emulator.core.clock import iso
 from broker_emulator.core.errors import Refusal, not_found
 from broker_emulator.core.sql import Query, columns, within
 from broker_emulator.core.tx import Tx
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.tables import Agent, Invocation, Node, Provider
 from relay_sdk.wire.codec import Json
 
@@ -99,7 +100,7 @@ def has_room(tx: Tx, node: Node, *, count_reserved: bool = True) -> bool:
 
 def view(tx: Tx, node: Node, *, with_providers: bool = False) -> Json:
     providers = providers_of(tx, node.id)
-    direct = node.direct_agent
+    direct, load = node.direct_agent, load_of(providers)
     entry = {
         "id": node.id,
         "name": node.name,
@@ -114,14 +115,15 @@ def view(tx: Tx, node: Node, *, with_providers: bool = False) -> Json:
         "status": "online" if node.online else "offline",
         "live": node.online,
         "handlers_live": node.online and any(provider.online and provider.handlers_live for provider in providers),
-        "load": load_of(providers) or 0,  # hosted sends null, on which the official Python SDK fails
+        "load": load if has(tx, Trait.NULL_LOAD) else load or 0,  # the official Python SDK fails on null
         "active_agents": _reported_agents(providers),
-        "active_agents_stale": not node.online,
         "max_agents": node.max_agents,
         "last_heartbeat_at": iso(node.last_heartbeat_at),
         "created_at": iso(node.created_at),
     }
-    if with_providers:
+    if has(tx, Trait.ROSTER_CONTRACT):
+        entry["active_agents_stale"] = not node.online
+    if with_providers and has(tx, Trait.EXTENSIONS):
         entry["providers"] = [
             {
                 "name": provider.name,

@@ -15,6 +15,7 @@ from broker_emulator.relay.agents import hosting, identity
 from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.deliveries import mailbox
 from broker_emulator.relay.nodes import providers, roster
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.stream.visibility import sees
 from broker_emulator.relay.tables import Action, Agent, Node, Provider
 from relay_sdk.wire.codec import Json
@@ -77,16 +78,19 @@ def enroll(tx: Tx, body: Enroll, headers: Headers) -> Json:
     else:
         # Hosted now requires the proof, but older official brokers and both SDKs never send it.
         proof = headers.get(b"x-relaycast-node-token")
-        if proof is not None and not tokens.is_current(tx, tokens.digest(proof.decode("latin-1")), node.id):
+        proven = proof is not None and tokens.is_current(tx, tokens.digest(proof.decode("latin-1")), node.id)
+        if not proven and (proof is not None or has(tx, Trait.TOKEN_PROOF)):
             raise Refusal(409, "node_token_proof_required", "X-Relaycast-Node-Token is not this node's current token")
         tx.update(node, **values)
-        for provider in tx.all(Provider, node_id=node.id, online=True):
+        for provider in tx.all(Provider, node_id=node.id, online=True, simulation=None):
             providers.mark_offline(tx, provider, "disconnected")
     return roster.view(tx, tx.get(Node, id=node_id)) | {"token": tokens.replace(tx, Kind.NODE, node_id)}
 
 
 @routes.get("/v1/nodes", who="WAO", scope="nodes")
 def list_all(tx: Tx, query: Listing) -> list[Json] | Json:
+    if not has(tx, Trait.ROSTER_CONTRACT):
+        query = Listing(name=query.name, capability=query.capability)
     nodes = [
         node
         for node in (tx.all(Node, name=query.name) if query.name else tx.all(Node))
@@ -113,6 +117,8 @@ def me(tx: Tx, caller: Caller) -> Json:
 
 @routes.delete("/v1/nodes/{name}", who="W", status=200)
 def delete(tx: Tx, name: str, query: Deletion) -> Json:
+    if not has(tx, Trait.NODE_DELETE):
+        raise Refusal(404, "not_found", "This generation has no route that deletes a node")
     node = tx.find(Node, id=name) or roster.require(tx, name)
     if node.direct_agent:
         raise Refusal(400, "reserved_node_id", f"{node.name!r} is an agent's own node. Delete the agent.")

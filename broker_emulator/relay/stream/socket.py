@@ -13,13 +13,12 @@ class StreamConnection(Connection):
     who = "OW"  # hosted takes only an observer token, but the TypeScript SDK sends whichever key it has
     scope = "stream"
 
-    def opened(self, tx: Tx, caller: Caller) -> str:
+    def opened(self, tx: Tx, caller: Caller) -> None:
         tx.insert(Stream, connection_id=self.id, observer_id=caller.observer.id if caller.observer else None)
-        return caller.observer.name if caller.observer else "workspace key"
 
-    def received(self, text: str | None) -> None:
+    def received(self, text: str) -> None:
         with suppress(ValueError):  # anything but a ping is ignored, as on hosted
-            frame = codec.loads((text or "").encode())
+            frame = codec.loads(text.encode())
             if isinstance(frame, dict) and frame.get("type") == "ping":
                 self.runtime.send(self.id, {"type": "pong"})
 

@@ -53,6 +53,8 @@ class Provider(Table, table=True):
     """It keeps cursors, and has sent neither an inventory nor a heartbeat since it registered."""
     tags: list[str] = document([])
     capabilities: list[Json] = document([])
+    simulation: Json | None = document()
+    """Set if it has no process: how its spawns end."""
 
 
 class Action(Table, table=True):

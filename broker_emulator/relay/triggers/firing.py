@@ -2,8 +2,9 @@
 
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import catalogue, invocations, placement
-from broker_emulator.relay.departures import HOSTED_TRIGGER_WINDOW, Departure, hosted_differs
+from broker_emulator.relay.departures import HOSTED_TRIGGER_WINDOW, Departure, departs
 from broker_emulator.relay.messages import views
+from broker_emulator.relay.profiles import Trait, has
 from broker_emulator.relay.tables import Agent, Message, Trigger
 from broker_emulator.relay.triggers.matcher import SEARCH_SECONDS
 from relay_sdk.wire.codec import Json
@@ -21,6 +22,8 @@ REASONS = {
     "no_action": "nothing offers the trigger's action",
     "action_denied": "the action is not available to the message's author",
     "handler_unavailable": "the agent that handles the action is not connected",
+    "window": f"it fired less than {HOSTED_TRIGGER_WINDOW} s before, and this engine drops such a match",
+    "oldest_node_down": "this engine tries only the oldest node with the action, which cannot take work",
     "burst_limit": f"handlers have fired it {BURST_LIMIT} times in a few seconds, which looks like a loop",
 }
 
@@ -37,9 +40,14 @@ def fire(tx: Tx, trigger: Trigger, message: Message, channel_name: str, *, from_
 
 def _invoke(tx: Tx, trigger: Trigger, message: Message, channel_name: str, from_node: bool) -> str | None:
     """Returns the reason, if the action was not invoked."""
+    recent = trigger.last_triggered_at is not None and tx.now - trigger.last_triggered_at < HOSTED_TRIGGER_WINDOW
+    if as_hosted := not has(tx, Trait.KEEPS_WORK):
+        if recent:
+            return "window"
+        tx.update(trigger, last_triggered_at=tx.now, updated_at=tx.now)  # a firing that fails uses the window too
     author = tx.find(Agent, id=message.agent_id)
     offered = catalogue.named(tx, trigger.action_name)
-    actions = [action for action in offered if catalogue.allows(action, author)]
+    actions = [action for action in offered if catalogue.allows(action, author)][: 1 if as_hosted else None]
     if not actions:
         return "action_denied" if offered else "no_action"
     action, provider = next(
@@ -48,6 +56,8 @@ def _invoke(tx: Tx, trigger: Trigger, message: Message, channel_name: str, from_
     )
     if provider is None and action.agent_id is not None:
         return "handler_unavailable"
+    if provider is None and as_hosted and not action.queue:
+        return "oldest_node_down"
     if from_node and not _within_burst(tx, trigger):
         return "burst_limit"
 
@@ -62,12 +72,12 @@ def _invoke(tx: Tx, trigger: Trigger, message: Message, channel_name: str, from_
 
     about = {"message_id": message.id, "trigger_id": trigger.id, "invocation_id": invocation.id}
     tx.note("trigger", **about, action=action.name, fired=True, note="Fired")
-    if trigger.last_triggered_at is not None and tx.now - trigger.last_triggered_at < HOSTED_TRIGGER_WINDOW:
-        hosted_differs(tx, Departure.TRIGGER_WINDOW, **about)
+    if recent:
+        departs(tx, Departure.TRIGGER_WINDOW, **about)
     if provider is None and not actions[0].queue:
-        hosted_differs(tx, Departure.TRIGGER_QUEUED, **about)
+        departs(tx, Departure.TRIGGER_QUEUED, **about)
     elif provider is not None and action.id != actions[0].id:
-        hosted_differs(tx, Departure.TRIGGER_LIVE_NODE, **about)
+        departs(tx, Departure.TRIGGER_LIVE_NODE, **about)
     return None
 
 

@@ -12,7 +12,7 @@ from relay_sdk.fleet.spawning import confirmation
 from relay_sdk.fleet.spawning.official import with_official_fields
 from relay_sdk.harness import Level
 from relay_sdk.wire.codec import Json
-from relay_sdk.wire.names import HANDLER_UNAVAILABLE, PERSONA_SPAWN
+from relay_sdk.wire.names import HANDLER_UNAVAILABLE, PERSONA_SPAWN, SIMULATED
 from relay_sdk.wire.objects import Node, UnverifiedSpawn, Worker
 
 SPAWN_SECONDS = 140.0
@@ -88,7 +88,8 @@ def _names(nodes: list[Node]) -> str:
 
 async def _has_handler(caller: Caller, node: Node, capability: str) -> bool:
     """The roster lists a name once, so capacity there may hide an action that shadows it."""
-    return any(each.name == capability and each.kind == "action" for each in node.capabilities) or any(
+    offered = [each for each in node.capabilities if each.name == capability]
+    return any(each.kind == "action" or each.metadata.get(SIMULATED) for each in offered) or any(
         (action["name"], action.get("handler_node_id")) == (capability, node.id)
         for action in await caller.read(path("actions"))
     )

@@ -23,6 +23,7 @@ class Membership:
     id: str | None = None
     token: str
     is_bound = False
+    _must_leave_general = False
 
     def __init__(self, plan: Plan, spawn_id: str, uplink: Uplink, roster: asyncio.Lock, capacity: str) -> None:
         self.spawn_id = spawn_id
@@ -40,6 +41,8 @@ class Membership:
         # Shielded, or a cancellation could leave an agent that nobody holds the token of.
         self._registering = asyncio.create_task(self._register())
         await asyncio.shield(self._registering)
+        if self._must_leave_general:
+            await self._call("POST", path("channels", GENERAL, "leave"))
         for channel in self._plan.channels:
             if channel != GENERAL:
                 await create_channel(self.uplink.broker, self.token, channel)
@@ -105,6 +108,9 @@ class Membership:
             except BrokerUnreachable:
                 await asyncio.sleep(0.05)
             except BrokerError as error:
+                if error.code == "invalid_message" and frame.pop("auto_join_general", True) is False:
+                    self._must_leave_general = True  # an engine before 8.7 has no such flag
+                    continue
                 if error.code != "agent_already_exists":
                     raise SpawnFailed("node_full" if "capacity" in error.code else error.code, str(error)) from None
                 if reclaimed or not await self._reclaim():
