@@ -30,13 +30,15 @@ async def serve(home: Home, *, once: bool) -> bool:
         async with Client(url, enrollment.token) as client:
             context = Context(home, enrollment, journal, client)
             log.info("Serving %s in the workspace %s", enrollment.name, enrollment.workspace)
+            first: BaseException | None = None
             try:
                 async with asyncio.TaskGroup() as tasks:
                     await _serve(context, tasks, once)
             except* BridgeError as errors:
-                first: BaseException = errors
-                while isinstance(first, BaseExceptionGroup):
-                    first = first.exceptions[0]
+                first = errors
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            if first is not None:  # raised inside `except*`, Python 3.11.2 (Debian 12's) would wrap it in a group again
                 raise first from None
             return context.state.connection == "connected" and not (
                 context.count("pending") + context.count("quarantined")
