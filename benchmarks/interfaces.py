@@ -1,9 +1,12 @@
 """What the commands and the fixtures cost."""
 
+import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 from benchmarks import load, processes
 from benchmarks.echo_node import node
@@ -36,6 +39,31 @@ def _start_and_stop(env: dict[str, str]) -> float:
         return time.perf_counter() - started
 
 
+_TIMED_FIXTURE = """
+import time
+def test_it(request):
+    started = time.perf_counter()
+    request.getfixturevalue("relay_workspace")
+    print("seconds", time.perf_counter() - started)
+"""
+
+
+def _pytest_costs() -> tuple[float, float]:
+    """In ms: the first fixture of a run, and the import of our plugin in a run that does not use it."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_it.py").write_text(_TIMED_FIXTURE)
+
+        def seconds(*arguments: str) -> float:
+            output = subprocess.check_output([sys.executable, *arguments], cwd=folder, stderr=subprocess.DEVNULL)
+            return float(re.search(rb"seconds (\S+)", output)[1])
+
+        plugin = "import time, pytest; t = time.perf_counter(); import broker_emulator.testing.plugin"
+        return (
+            load.p50([seconds("-m", "pytest", "-s") for _ in range(5)]),
+            load.p50([seconds("-c", f"{plugin}; print('seconds', time.perf_counter() - t)") for _ in range(5)]),
+        )
+
+
 def run() -> None:
     rows = []
     with processes.lab() as lab, lab.node():
@@ -66,5 +94,10 @@ def run() -> None:
             ["A fresh `relay_workspace`, made and removed", _median_ms(lambda: emulator.workspace().close(), 100)]
         )
         rows.append(["A test that serves a node and invokes it", _median_ms(whole_test, 50)])
+    first, plugin = _pytest_costs()
+    rows += [
+        ["The first `relay_workspace` of a run", f"{first:,.0f}"],
+        ["Our plugin, in a run that does not use it", f"{plugin:.0f}"],
+    ]
     print("Commands and fixtures\n")
     load.print_table(["Median", "ms"], rows)

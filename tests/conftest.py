@@ -67,10 +67,10 @@ def wire(monkeypatch):
         (seen.sent if direction == "out" else seen.received).append(text)
         record_frame(self, socket, direction, kind, text)
 
-    def publish(tx, log, entries, size):
+    def publish(tx, log, entries, size, **options):
         if log == events.LOG:
             seen.events += [events.frame_of(entry | {"seq": 1}) for entry in json.loads(entries)]
-        return append(tx, log, entries, size)
+        return append(tx, log, entries, size, **options)
 
     monkeypatch.setattr(Runtime, "record_frame", record)
     monkeypatch.setattr(logs, "append", publish)

@@ -1,7 +1,9 @@
 """The `broker-emulator` command. Each command imports what it needs, so that `--help` stays quick."""
 
 import gc
+import os
 import shlex
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +13,7 @@ from broker_emulator.cli import lab
 from broker_emulator.cli.lab import Which
 from broker_emulator.core.errors import EmulatorError
 from broker_emulator.core.profile_names import PROFILE_NAMES
-from relay_sdk.cli.console import AsJson, command_group, print_json, run
+from relay_sdk.cli.console import AsJson, Exit, command_group, fail, note, print_json, run
 
 app = command_group("A local Agent Relay broker and CrewX server.", versioned=True)
 
@@ -29,6 +31,7 @@ def serve(
     crewx_profile: Annotated[str | None, typer.Option(help=_PROFILE_HELP["crewx"])] = None,
 ) -> None:
     """Serve until Ctrl-C. Once ready, it prints one line that holds its URL."""
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # PID 1 ignores a signal that it has no handler for
     gc.disable()  # the imports make no garbage, and collecting is a fifth of their time
     from broker_emulator.cli import serving
     from broker_emulator.settings import read_settings
@@ -46,6 +49,37 @@ def demo(
     from broker_emulator.cli import story
 
     story.run(check=check, port=port)
+
+
+@app.command()
+def compat(
+    node: Annotated[list[str] | None, typer.Option(help="NAME=COMMAND: a row for your own node. Repeatable.")] = None,
+    bridge: Annotated[list[str] | None, typer.Option(help="NAME=COMMAND: a row for your own Bridge client.")] = None,
+    only: Annotated[bool, typer.Option("--only", help="Leave out Relay Lab's own rows.")] = False,
+    timeout: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds that a client has for each step.")] = 30,
+    junit: Annotated[typer.FileBinaryWrite | None, typer.Option(help="Also write JUnit XML.", lazy=False)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run real clients against each server generation, an upgrade and a rollback. Exits 1 if any is broken."""
+    from dataclasses import asdict
+
+    from broker_emulator.compat import matrix, report
+
+    rows = [] if only else matrix.our_rows()
+    rows += [matrix.node_row(*each) for each in lab.pairs("--node", node).items()]
+    rows += [matrix.bridge_row(*each) for each in lab.pairs("--bridge", bridge).items()]
+    if not rows or len({(row.client, row.service) for row in rows}) < len(rows):
+        fail("Give at least one --node or --bridge, each with a name of its own", Exit.USAGE)
+    note(f"Trying {len(rows)} clients on each generation of their server...")
+    cells = matrix.run(rows, timeout)
+    if junit is not None:
+        junit.write(report.junit(cells))
+    if as_json:
+        print_json({"cells": [*map(asdict, cells)]})
+    else:
+        report.print_tables(cells)
+    if any(cell.result == "broken" for cell in cells):
+        raise SystemExit(Exit.FAILED)
 
 
 @app.command()

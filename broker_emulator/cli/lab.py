@@ -43,10 +43,13 @@ def _seconds(duration: str) -> float:
     return float(parts[1]) * _UNITS[parts[2] or "s"]
 
 
-def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
+def pairs(option: str, given: list[str] | None) -> dict[str, str]:
     if wrong := [each for each in given or [] if "=" not in each]:
         fail(f"{option} takes NAME=VALUE, not {wrong[0]!r}", Exit.USAGE)
-    return dict(each.split("=", 1) for each in given or [])
+    named = dict(each.split("=", 1) for each in given or [])
+    if len(named) < len(given or []):
+        fail(f"{option} has the same name twice", Exit.USAGE)
+    return named
 
 
 @app.command()
@@ -68,7 +71,7 @@ def journal(
 
     if kind not in (None, *KINDS):
         fail(f"--kind is one of {', '.join(KINDS)}, not {kind!r}", Exit.USAGE)
-    wanted: Any = _pairs("--where", where) | ({"kind": kind} if kind else {})
+    wanted: Any = pairs("--where", where) | ({"kind": kind} if kind else {})
     if paging := wanted.keys() & {"after", "limit", "wait_ms"}:
         fail(f"No entry has the field {min(paging)!r}", Exit.USAGE)
     with _lab(url, workspace) as lab:
@@ -101,7 +104,7 @@ def add_fault(
     """Add a fault, and print its id."""
     given: Any = {"method": method, "path": path, "frame": frame, "direction": direction, "peer": peer, "times": times}
     given |= {"status": status, "code": code, "body": body, "retry_after": retry_after, "delay_ms": delay_ms}
-    given["fields"] = {name: [problem] for name, problem in _pairs("--field", field).items()} or None
+    given["fields"] = {name: [problem] for name, problem in pairs("--field", field).items()} or None
     with _lab(url, workspace) as lab:
         print(lab.faults.add(effect, **{name: value for name, value in given.items() if value is not None}))
 
@@ -207,7 +210,7 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Show the servers' generations, or switch them or their timers with clients connected."""
-    timers = {name: _seconds(duration) for name, duration in _pairs("--timer", timer).items()}
+    timers = {name: _seconds(duration) for name, duration in pairs("--timer", timer).items()}
     with _lab(url, workspace) as lab:
         if timers:
             lab.set_timers(**timers)

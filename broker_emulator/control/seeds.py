@@ -24,7 +24,6 @@ from broker_emulator.relay.triggers import routes as triggers
 from broker_emulator.relay.workspaces import found, furnish
 from relay_sdk.wire.codec import Json
 from relay_sdk.wire.names import CHANNEL_RULE, GENERAL, is_channel_name
-from relay_sdk.wire.patterns import compile_pattern
 
 _STORED = "stored"
 _MOST = Field(max_length=10_000)
@@ -42,15 +41,9 @@ def _token(kind: Kind) -> AfterValidator:
 def _channel(name: str) -> str:
     if not is_channel_name(name := name.removeprefix("#")):
         raise ValueError(f"a channel's name has {CHANNEL_RULE}")
+    if name.startswith(membership.RESERVED):
+        raise ValueError(f"names that start with {membership.RESERVED} are reserved")
     return name
-
-
-def _pattern(pattern: str) -> str:
-    try:
-        compile_pattern(pattern)
-    except ValueError as error:
-        raise ValueError(f"not a JavaScript regular expression: {error}") from None
-    return pattern
 
 
 ChannelName = Annotated[Name, AfterValidator(_channel)]
@@ -77,7 +70,7 @@ class SeedChannel(Entry):
 class SeedTrigger(Entry):
     action: Name
     channel: ChannelName | None = None
-    pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    pattern: Annotated[str, AfterValidator(triggers.checked_pattern)] | None = None
     mention: bool | None = None
     enabled: bool = True
 

@@ -20,6 +20,7 @@ from broker_emulator.crewx import users
 from broker_emulator.relay import tables as relay
 from broker_emulator.relay.messages import conversations
 from broker_emulator.relay.triggers import jobs
+from broker_emulator.relay.triggers.routes import checked_pattern
 from relay_sdk.wire.codec import Json, dumps, explain
 
 FORMAT = 1
@@ -112,6 +113,11 @@ def parse(data: bytes) -> Json:
     except ValidationError as error:
         raise _invalid(explain(error)) from None
     _check_references(snapshot["tables"])
+    for position, trigger in enumerate(snapshot["tables"].get("trigger", [])):
+        try:
+            checked_pattern(trigger.get("pattern") or "")
+        except ValueError as error:
+            raise _invalid(f"tables.trigger.{position}.pattern: {error}") from None
     return snapshot
 
 

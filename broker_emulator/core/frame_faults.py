@@ -33,12 +33,13 @@ class Gates:
         self._workers: dict[Direction, asyncio.Task[None]] = {}
         self._unanswered: list[Json] = []
         """The frames whose answers are to be dropped."""
-        self._cut = False
+        self.cut = False
+        """Nothing passes any more."""
 
     def put(self, direction: Direction, type: str | None, text: str) -> None:
-        if not (self.watched or self._workers or self._cut):
+        if not (self.watched or self._workers or self.cut):
             self._forward[direction](type, text)
-        elif not self._cut and self._socket.has_room_for(len(text)):
+        elif not self.cut and self._socket.has_room_for(len(text)):
             self._queues[direction].append(text)
             if direction not in self._workers:
                 self._workers[direction] = asyncio.create_task(self._work(direction))
@@ -46,17 +47,17 @@ class Gates:
     async def close(self) -> None:
         """What the peer sent before it left still counts, unless a fault has cut it off."""
         try:
-            if "in" in self._workers and not self._cut:
+            if "in" in self._workers and not self.cut:
                 await asyncio.wait([self._workers["in"]])
         finally:
-            self._cut = True
+            self.cut = True
             for worker in self._workers.values():
                 worker.cancel()
 
     async def _work(self, direction: Direction) -> None:
         queue = self._queues[direction]
         try:
-            while queue and not self._cut:
+            while queue and not self.cut:
                 self._socket.has_room_for(-len(queue[0]))
                 await self._pass(direction, queue.popleft())
         except Refusal:
@@ -73,7 +74,7 @@ class Gates:
         fault, held = await self._store.run(lambda tx: self._hit(tx, direction, type, text), self._socket.workspace_id)
         effect = fault and fault.effect
         if effect == "freeze":
-            self._cut = True
+            self.cut = True
             self._socket.freeze()
         if held is not None:
             await held
@@ -83,7 +84,7 @@ class Gates:
             refusal = fault.refusal()
             error = frames.error(str(frame.get("id", "fault")), refusal.code, refusal.message)
             self._forward["out"]("error", codec.dumps(error).decode())
-        elif effect != "drop_request" and not self._cut:
+        elif effect != "drop_request" and not self.cut:
             if effect == "drop_response":
                 self._unanswered = [*self._unanswered[-1000:], frame]
             for _ in range(2 if effect == "duplicate" else 1):
@@ -100,7 +101,7 @@ class Gates:
         return hit.fault, None if seconds is None else self._waiters.add(tx.workspace_id, hit.key, seconds)
 
     def _disconnect(self) -> None:
-        self._cut = True
+        self.cut = True
         self._socket.abort()
 
 

@@ -78,7 +78,8 @@ class Runtime:
                 case Evict(code, reason):
                     self._clear_alarm(workspace_id)
                     self.waiters.wake_all(workspace_id)
-                    for socket, _ in self._sockets_of(workspace_id):
+                    for socket, gates in self._sockets_of(workspace_id):
+                        gates.cut = True
                         socket.close(code, reason)
 
     def _sockets_of(self, workspace_id: str) -> list[tuple[Socket, Gates]]:

@@ -78,4 +78,6 @@ def redeem(tx: Tx, device_code: str) -> Json:
         raise Refusal(400, "slow_down" if early else "authorization_pending", "Not approved yet", keep_changes=True)
     tx.delete(SignIn, user_code=sign_in.user_code)
     tx.enter(sign_in.home_id)
+    if tx.find(CrewUser, id=sign_in.user_id) is None:
+        raise Refusal(400, "access_denied", "The user who approved the sign-in is gone")
     return {"access_token": tokens.issue(tx, Kind.USER, sign_in.user_id), "token_type": "Bearer"}

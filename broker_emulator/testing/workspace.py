@@ -27,6 +27,7 @@ from relay_sdk.fleet import (
     RunningNode,
     ServeOptions,
     Trigger,
+    UnverifiedSpawn,
     Worker,
     Workspace,
     start_serve_node,
@@ -145,6 +146,10 @@ class RelayWorkspace(Lab):
     def spawn(self, harness: str | None = None, *, name: str, **options: Unpack[Spawn]) -> Worker:
         """Start a worker, and return once it is ready. Raises SpawnFailed or SpawnUnconfirmed."""
         return self._loop.run(self._client.spawn(harness, name=name, **options))
+
+    def spawn_unverified(self, harness: str | None = None, *, name: str, **options: Unpack[Spawn]) -> UnverifiedSpawn:
+        """The same, with no wait for readiness from a node that runs its own workers."""
+        return self._loop.run(self._client.spawn(harness, name=name, verify_ready=False, **options))
 
     def subscribe(self, worker: Worker, channel: str) -> None:
         self._loop.run(self._client.subscribe(worker, channel))

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+import broker_emulator.server  # noqa: F401 (it brings in every table)
 from broker_emulator.core import workspaces
 from broker_emulator.core.database import REVISION, Database, migrate
 from broker_emulator.core.effects import Nudge

@@ -14,6 +14,7 @@ from bridge.protocol import DiagnosticCode
 from broker_emulator.core.clock import Timers
 from broker_emulator.crewx import service as crewx
 from broker_emulator.relay.departures import Departure
+from broker_emulator.relay.profiles import Trait
 from broker_emulator.relay.service import ENDPOINTS, SOCKETS
 from broker_emulator.relay.triggers.firing import REASONS
 from relay_sdk.harness import HARNESSES, find_harness, scripted
@@ -31,6 +32,7 @@ def section(page, heading):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if p != RUN_WITH_OFFICIAL_CLIENTS and pages.blocks(p, "python") + pages.blocks(p, "sh")]
 )
+@pytest.mark.slow
 def test_the_examples_run(shell, page):
     shell.serve()
     shell.env["CREWX_BRIDGE_ALLOW_ROOT"] = "1"
@@ -38,6 +40,8 @@ def test_the_examples_run(shell, page):
     for persona in pages.blocks(page, "json"):
         (folder := shell.project / ".agentworkforce/workforce/personas").mkdir(parents=True)
         (folder / "reviewer.json").write_text(persona)
+    for seed in pages.blocks(page, "toml"):
+        (shell.project / "seed.toml").write_text(seed)
     script = []
     for line in "".join(pages.blocks(page, "sh")).splitlines():
         if line.startswith("agent-relay node up"):
@@ -104,4 +108,10 @@ def test_each_departure_timer_and_reason_is_documented():
     assert sorted(departures) == sorted(departure.name.lower() for departure in Departure)
     timers = re.findall(r"(?m)^\| `(\w+)` \| ([\d,.]+) \|", section("docs/emulator.md", "Timers"))
     assert {name: float(seconds.replace(",", "")) for name, seconds in timers} == dataclasses.asdict(Timers())
-    assert all(f"`{reason}`" in section("docs/emulator.md", "The journal") for reason in REASONS)
+    assert all(f"`{reason}`" in section("docs/lab.md", "The journal") for reason in REASONS)
+
+
+def test_the_table_of_generations_is_the_products():
+    rows = re.findall(r"(?m)^\| ([\d.]+|never) \| (.*) \| (yes|no) \|", section("docs/rollout.md", "Relay profiles"))
+    assert [row[1:] for row in rows] == [(each.description, "yes" if each.compatible else "no") for each in Trait]
+    assert all(row[0] in ("never", ".".join(map(str, each.since))) for row, each in zip(rows, Trait, strict=True))

@@ -48,6 +48,10 @@ def test_the_demo_checks_out_once_installed(shell, checkout, tmp_path, source):
         f"{name}.py" for name in ("__init__", "agent", "client", "errors", "models", "node", "relay", "ws")
     )
     assert list(packages.glob("broker_emulator/migrations/versions/*.py"))
+    if source == "wheel":
+        subprocess.run([*pip, "install", "--constraint", ROOT / "constraints.txt", "pytest"], check=True)
+        example = shutil.copytree(ROOT / "examples/release-bot", tmp_path / "example")
+        assert "7 passed" in shell.run("pytest", "-W", "error", cwd=example).stdout
 
 
 def test_make_demo_sets_itself_up_and_keeps_serving(shell, checkout, tmp_path):

@@ -11,6 +11,7 @@ from broker_emulator.relay.stream.visibility import sees
 from broker_emulator.relay.tables import Agent, Channel, Member, Message, Observer
 from relay_sdk.wire.names import CHANNEL_RULE, is_channel_name
 
+RESERVED = "agent-events-"
 LAST_ID = "9" * 19
 
 _message = columns(Message)
@@ -42,8 +43,8 @@ def require_open(tx: Tx, name: str) -> Channel:
 def create(tx: Tx, name: str, **values: object) -> Channel:
     if not is_channel_name(name):
         raise Refusal(400, "invalid_channel_name", f"{name!r} is not a channel name: use {CHANNEL_RULE}")
-    if name.startswith("agent-events-"):
-        raise Refusal(400, "reserved_channel_name", "Channel names that start with agent-events- are reserved")
+    if name.startswith(RESERVED):
+        raise Refusal(400, "reserved_channel_name", f"Channel names that start with {RESERVED} are reserved")
     if tx.find(Channel, name=name):
         raise Refusal(409, "channel_already_exists", f"The channel {name!r} already exists")
     return tx.insert(Channel, id=tx.new_id(), name=name, created_at=tx.now, **values)

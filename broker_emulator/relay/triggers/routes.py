@@ -24,6 +24,14 @@ class CreateTrigger(ChangeTrigger):
     action_name: Name
 
 
+def checked_pattern(pattern: str) -> str:
+    try:
+        compile_pattern(pattern)
+    except ValueError as error:
+        raise ValueError(f"not a JavaScript regular expression: {error}") from None
+    return pattern
+
+
 def _view(trigger: Trigger) -> Json:
     return {
         "id": trigger.id,
@@ -51,9 +59,9 @@ def _changes(tx: Tx, body: ChangeTrigger) -> Json:
         changes["channel"] = body.channel.removeprefix("#")
     if body.pattern:
         try:
-            compile_pattern(body.pattern)
+            checked_pattern(body.pattern)
         except ValueError as error:
-            raise Refusal(400, "invalid_pattern", f"Not a JavaScript regular expression: {error}") from None
+            raise Refusal(400, "invalid_pattern", f"The pattern is {error}") from None
     jobs.triggers_changed(tx)
     return changes | {"slow": False} if "pattern" in changes else changes
 
