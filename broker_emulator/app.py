@@ -17,6 +17,7 @@ from broker_emulator.core.runtime import Runtime
 from broker_emulator.core.serving import NotEmulated
 from broker_emulator.crewx import service as crewx
 from broker_emulator.crewx.sign_in_routes import router as sign_in
+from broker_emulator.dashboard import routes as dashboard
 from broker_emulator.relay import service as relay
 from relay_sdk.wire.codec import Json, explain_all
 from relay_sdk.wire.version import VERSION
@@ -38,6 +39,7 @@ def create_app(runtime: Runtime, *, admin_token: str, allowed_hosts: Iterable[st
     app.add_api_route("/health", health)
     app.include_router(control)
     app.include_router(sign_in)
+    app.router.routes += dashboard.routes()
     app.router.routes.append(Mount("", NotEmulated(runtime)))
     return Guard(app, allowed_hosts)
 

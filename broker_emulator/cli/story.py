@@ -21,6 +21,7 @@ from broker_emulator.cli.demo_node import node
 from broker_emulator.cli.serving import standalone
 from broker_emulator.core.database import MEMORY
 from broker_emulator.core.errors import PortInUse
+from broker_emulator.dashboard.link import link
 from broker_emulator.settings import read_settings
 from broker_emulator.testing.bridge import Bridge
 from broker_emulator.testing.control import Control
@@ -74,6 +75,7 @@ async def _demo(check: bool, port: int | None) -> None:
         if check:
             print("\nThe demo's story checks out.")
             return
+        _step("Browse", link(emulator.url, emulator.admin_token))
         _suggest(emulator.url)
         serving.set()
         await stopping.wait()

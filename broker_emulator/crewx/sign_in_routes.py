@@ -1,15 +1,11 @@
-"""The device flow's routes and its page. They have the RFC's forms and errors, unlike the other routes."""
+"""The device flow's routes. They have the RFC's forms and errors, unlike the other routes."""
 
 import hmac
-import secrets
 from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Request
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import JSONResponse
 
 from bridge.protocol import DEVICE_GRANT
 from broker_emulator.core.errors import Refusal
@@ -21,9 +17,6 @@ from broker_emulator.crewx import sign_in
 from broker_emulator.crewx.face import CrewxFace
 from relay_sdk.wire.codec import Json
 
-if TYPE_CHECKING:
-    import jinja2
-
 router = APIRouter()
 
 _PRIVATE = {"cache-control": "no-store"}
@@ -34,7 +27,7 @@ def _store(request: Request) -> Store:
     return store
 
 
-async def _fields(request: Request) -> dict[str, str]:
+async def fields_of(request: Request) -> dict[str, str]:
     """From a form or from JSON."""
     body = await request.body()
     if request.headers.get("content-type", "").startswith("application/json"):
@@ -44,7 +37,7 @@ async def _fields(request: Request) -> dict[str, str]:
 
 async def _oauth(request: Request, operation: Callable[[Tx, dict[str, str]], Json]) -> JSONResponse:
     try:
-        fields = await _fields(request)
+        fields = await fields_of(request)
         return JSONResponse(await _store(request).run(lambda tx: operation(tx, fields)), headers=_PRIVATE)
     except Refusal as refusal:
         return JSONResponse({"error": refusal.code, "error_description": refusal.message}, refusal.status, _PRIVATE)
@@ -72,7 +65,7 @@ async def redeem(request: Request) -> JSONResponse:
     return await _oauth(request, operation)
 
 
-async def _decide(request: Request, fields: dict[str, str], token: str) -> str:
+async def decide(request: Request, fields: dict[str, str], token: str) -> str:
     is_admin = hmac.compare_digest(token.encode(), request.app.state.admin_token.encode())
     if (decision := fields.get("decision", "approve")) not in ("approve", "deny"):
         raise Refusal(400, "invalid_request", "decision is approve or deny")
@@ -85,38 +78,7 @@ async def _decide(request: Request, fields: dict[str, str], token: str) -> str:
 @router.post("/api/auth/device/approve")
 async def approve(request: Request) -> JSONResponse:
     try:
-        user = await _decide(request, await _fields(request), bearer(request.scope["header_map"]) or "")
+        user = await decide(request, await fields_of(request), bearer(request.scope["header_map"]) or "")
     except Refusal as refusal:
         return JSONResponse(CrewxFace().failure(refusal), refusal.status)
     return JSONResponse({"user": user})
-
-
-@cache
-def _template() -> "jinja2.Template":
-    import jinja2
-
-    source = Path(__file__).with_name("device.html").read_text(encoding="utf-8")
-    return jinja2.Environment(autoescape=True).from_string(source)
-
-
-async def _page(request: Request, user_code: str, status: int = 200, **values: object) -> HTMLResponse:
-    waiting, nonce = await _store(request).run(partial(sign_in.pending, user_code=user_code)), secrets.token_hex(12)
-    policy = f"default-src 'none'; style-src 'nonce-{nonce}'; img-src data:; form-action 'self'; frame-ancestors 'none'"
-    page = _template().render(user_code=user_code[:20], client=waiting and waiting.client, nonce=nonce, **values)
-    return HTMLResponse(page, status, _PRIVATE | {"content-security-policy": policy})
-
-
-@router.get("/device")
-async def show_page(request: Request, user_code: str = "") -> HTMLResponse:
-    return await _page(request, user_code)
-
-
-@router.post("/device")
-async def submit_page(request: Request) -> HTMLResponse:
-    fields = await _fields(request)
-    try:
-        user = await _decide(request, fields, fields.get("token", "").strip())
-    except Refusal as refusal:
-        problem = "That is not a user's token, or the admin token." if refusal.status == 401 else f"{refusal.message}."
-        return await _page(request, fields.get("user_code", ""), refusal.status, problem=problem)
-    return await _page(request, "", user=user, denied=fields.get("decision") == "deny")

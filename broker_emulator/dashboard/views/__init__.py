@@ -1,0 +1,1 @@
+"""A workspace's pages and forms, a module for each subject."""
