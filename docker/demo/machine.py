@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from functools import partial
 from pathlib import Path
 
 from handover import ENROLLMENT_CODE, MACHINE, URL, wait_for
@@ -15,8 +16,11 @@ from bridge.state.home import Home
 
 
 def is_enrolled(home: Home) -> bool:
-    enrollment = config.read(home).enrollment
-    return enrollment is not None and Client.once(URL, enrollment.token, "GET", "/api/bridge/machine").status != 401
+    """A workspace that has been reset, or that has removed this machine, no longer knows its token."""
+    if (enrollment := config.read(home).enrollment) is None:
+        return False
+    ask = partial(Client.once, URL, enrollment.token, "GET", "/api/bridge/machine")
+    return wait_for("the emulator", lambda: ask().status, ()) != 401
 
 
 def enroll(home: Home) -> object:

@@ -300,3 +300,12 @@ def test_a_bridge_that_has_lost_something_enrolls_again(lab, project, loss):
     project("up", "--no-build", "--wait")
     assert (helper(lab)["machine_id"] == was["machine_id"]) is (loss == "its enrollment")
     assert answers(lab, say(lab, "hello")) == ["echo: hello"]
+
+
+def test_a_restart_furnishes_a_workspace_that_has_been_reset(lab, project):
+    lab.reset()
+    project("restart")
+    project("up", "--no-build", "--wait")
+    assert [len(each) for each in identities(lab).values()] == [2, 2, 1, 1]
+    lab.post("#deploys", "ship afresh")
+    assert (len(passes(lab, "afresh")), answers(lab, say(lab, "hello"))) == (1, ["echo: hello"])
