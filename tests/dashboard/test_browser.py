@@ -232,6 +232,7 @@ def test_the_clock_a_profile_a_snapshot_and_a_reset(tab, visit, relay_workspace,
 def test_a_lost_connection_shows_and_recovers(shell, tab):
     shell.env["BROKER_EMULATOR_ADMIN_TOKEN"] = "for-this-test"
     server = shell.serve()
+    tab.set_viewport_size({"width": 900, "height": 600})
     tab.goto(link(server.url, "for-this-test"))
     assert "token" not in tab.url
     follow(tab, "Channels")
@@ -241,6 +242,7 @@ def test_a_lost_connection_shows_and_recovers(shell, tab):
     expect(tab.get_by_role("alert")).to_contain_text("connection to the emulator is lost")
     press(tab, "Send")
     expect(tab.locator("#composer output")).to_contain_text("did not answer")
+    expect(tab.locator("#composer output")).to_be_in_viewport()
 
     shell.serve(port=server.port)
     expect(tab.locator("#lost")).to_be_hidden()

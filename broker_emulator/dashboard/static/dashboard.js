@@ -116,6 +116,7 @@ async function send(form) {
   if (output) {
     output.className = problem ? "problem" : "";
     output.replaceChildren(...(problem ? [problem] : parse(html ?? "").body.childNodes));
+    if (problem && !("instant" in form.dataset)) output.scrollIntoView({ block: "nearest" });
   } else if (problem) notify(problem);
   if (problem) return;
   if (go) {
