@@ -7,13 +7,13 @@ PIP := pip install --quiet --disable-pip-version-check
 BROKERS := 14.0.0 11.8.2 10.6.7
 SOURCES := pyproject.toml $(shell find bridge broker_emulator relay_sdk -name '*.py')
 
-.PHONY: demo test lint format bench test-slow test-browser test-install test-official test-harnesses clients clean
+.PHONY: demo test lint format bench soak test-slow test-postgres test-browser test-install test-official test-harnesses clients clean
 
 demo: .venv/.run
 	@$(BIN)/broker-emulator demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n 2 -m "not official and not install and not slow and not browser and not docker"
+	$(BIN)/pytest -n 2 -m "not official and not install and not slow and not browser and not docker and not postgres"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -30,6 +30,14 @@ bench: .venv/.bench
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -n 2 -m slow
+
+# The emulator's whole suite again, and the tests of replicas, on a PostgreSQL that the tests start.
+test-postgres: .venv/.dev
+	$(BIN)/pytest -n 2 --postgres -m "not slow and not browser" tests/emulator tests/crewx tests/lab tests/dashboard \
+		tests/sdk tests/cli/test_kill.py
+
+soak: .venv/.bench
+	$(BIN)/python -m benchmarks.soak $(SOAK)
 
 test-browser: .venv/.dev
 	$(BIN)/pytest -n 2 -m browser

@@ -15,6 +15,7 @@ from broker_emulator.core.guard import Guard
 from broker_emulator.core.http import error_envelope
 from broker_emulator.core.runtime import Runtime
 from broker_emulator.core.serving import NotEmulated
+from broker_emulator.core.tables import Workspace
 from broker_emulator.crewx import service as crewx
 from broker_emulator.crewx.sign_in_routes import router as sign_in
 from broker_emulator.dashboard import routes as dashboard
@@ -33,6 +34,7 @@ def create_app(runtime: Runtime, *, admin_token: str, allowed_hosts: Iterable[st
     app.state.runtime, app.state.admin_token = runtime, admin_token
 
     async def health() -> Json:
+        await runtime.store.run(lambda tx: tx.find(Workspace))  # fails while the database is away
         return {"ok": True, "version": VERSION, "build": "relaylab"}
 
     app.router.routes += relay.routes(runtime) + crewx.routes(runtime)

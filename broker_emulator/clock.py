@@ -1,5 +1,7 @@
 """Time passing in a workspace, for both of its services."""
 
+from collections.abc import Callable
+
 from broker_emulator.core import workspaces
 from broker_emulator.core.tx import Tx
 from broker_emulator.crewx import service as crewx
@@ -26,7 +28,7 @@ def advance(tx: Tx, seconds: float) -> None:
     sweep(tx)
 
 
-def resume(tx: Tx) -> None:
-    """The emulator has started."""
-    relay.forget_sockets(tx)
+def resume(tx: Tx, is_gone: Callable[[str], bool] = lambda _: True) -> None:
+    """The sockets with such connection ids are no more, and nobody may be waiting for the workspace's timers."""
+    relay.forget_sockets(tx, is_gone)
     sweep(tx)

@@ -3,9 +3,9 @@
 import asyncio
 import errno
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast
 
 import uvicorn
 
@@ -15,14 +15,17 @@ from broker_emulator.control import startup
 from broker_emulator.control.operations import ChangeWorkspace
 from broker_emulator.control.seeds import Seed
 from broker_emulator.control.startup import DefaultWorkspace, Keys
-from broker_emulator.core import tokens, workspaces
-from broker_emulator.core.database import MEMORY, Database
+from broker_emulator.core import tokens
+from broker_emulator.core.database import MEMORY, open_database
 from broker_emulator.core.errors import EmulatorError, PortInUse
 from broker_emulator.core.runtime import Runtime
-from broker_emulator.core.tx import Tx
 from broker_emulator.relay.triggers import jobs
 from broker_emulator.relay.triggers.lanes import Lane
+from broker_emulator.replicas import Replica, in_each_workspace
 from relay_sdk.wire.codec import MAX_BYTES
+
+if TYPE_CHECKING:
+    from broker_emulator.core.postgres import Postgres
 
 
 class _Uvicorn(uvicorn.Server):
@@ -65,11 +68,16 @@ class Server:
         async with AsyncExitStack() as stack:
             self._listener = stack.enter_context(_listen(*self._address))
             self.url = _url_of(self._listener)
-            database = Database(self._db)
+            database = open_database(self._db)
             stack.callback(database.close)
             self._runtime = Runtime(database, clock.sweep)
             stack.callback(self._runtime.close)
-            await self._in_each_workspace(clock.resume)
+            if database.shared:
+                replica = Replica(self._runtime, cast("Postgres", database))
+                await replica.check()
+                stack.push_async_callback(_cancel, [asyncio.create_task(replica.run())])
+            else:
+                await in_each_workspace(self._runtime, clock.resume)
             self._stack = stack.pop_all()
         return self
 
@@ -79,13 +87,8 @@ class Server:
     async def prepare(self, seeds: Sequence[Seed], profiles: ChangeWorkspace, known: Keys) -> DefaultWorkspace:
         """Apply the seeds, all or none, and give the default workspace. Raises Refusal."""
         default = await self._runtime.store.run(lambda tx: startup.prepare(tx, seeds, profiles, known))
-        await self._in_each_workspace(clock.sweep)
+        await in_each_workspace(self._runtime, clock.sweep)
         return default
-
-    async def _in_each_workspace(self, operation: Callable[[Tx], None]) -> None:
-        store = self._runtime.store
-        existing = await store.run(lambda tx: tx.run(workspaces.EVERY))
-        await asyncio.gather(*(store.run(operation, workspace.workspace_id) for workspace in existing))
 
     async def start(self) -> None:
         server = _Uvicorn(
@@ -109,17 +112,21 @@ class Server:
         serving.add_done_callback(lambda _: server.ready.set())
 
         async def stop() -> None:
-            for lane in lanes:
-                lane.cancel()
             self._runtime.waiters.close()
             server.stopping.set()
-            await asyncio.wait(lanes)
+            await _cancel(lanes)
             await serving
 
         self._stack.push_async_callback(stop)
         await server.ready.wait()
         if serving.done():
             serving.result()
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
 
 
 def _listen(host: str, port: int) -> socket.socket:

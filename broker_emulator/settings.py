@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from broker_emulator.control.operations import CrewxProfile, RelayProfile
-from broker_emulator.core.database import MEMORY
+from broker_emulator.core.database import MEMORY, is_postgres
 from broker_emulator.core.errors import EmulatorError
 from relay_sdk.wire.codec import explain
 
@@ -32,10 +32,10 @@ class Settings(BaseSettings):
     @field_validator("db")
     @classmethod
     def _locate(cls, value: str | None) -> str | None:
-        if value is None or (value := value.removeprefix("sqlite:///")) == MEMORY:
+        if value is None or (value := value.removeprefix("sqlite:///")) == MEMORY or is_postgres(value):
             return value
         if "://" in value:
-            raise ValueError("only SQLite is supported, so give a file, a sqlite:/// URL or :memory:")
+            raise ValueError("give a file, :memory:, or a sqlite:/// or postgresql:// URL")
         return str(Path(value).expanduser().resolve())
 
 

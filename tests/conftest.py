@@ -1,3 +1,5 @@
+import functools
+import importlib.util
 import json
 import os
 import shlex
@@ -10,10 +12,35 @@ import pytest
 from broker_emulator.core import logs
 from broker_emulator.core.runtime import Runtime
 from broker_emulator.relay.stream import events
-from support import ROOT, schemas
+from support import ROOT, need, schemas
 from support.api import Api
 from support.programs import Shell
 from support.proxy import Proxy
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Run each emulator on a PostgreSQL that the tests start.")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    need(importlib.util.find_spec("psycopg"), "psycopg")
+    from support import postgres
+
+    need(postgres.programs(), "a PostgreSQL server")
+    with postgres.Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def new_database(request):
+    """Gives the URL of an empty one, or None when the suite is on SQLite."""
+    return request.getfixturevalue("cluster").database if request.config.getoption("postgres") else lambda: None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _store(pytestconfig, new_database):
+    pytestconfig.option.relay_db = new_database() or pytestconfig.option.relay_db
 
 
 @pytest.fixture(autouse=True)
@@ -105,8 +132,8 @@ def bob(api):
 
 
 @pytest.fixture
-def shell(tmp_path):
-    shell = Shell(tmp_path)
+def shell(tmp_path, new_database):
+    shell = Shell(tmp_path, functools.cache(new_database))
     yield shell
     shell.close()
 

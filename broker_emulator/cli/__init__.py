@@ -24,7 +24,7 @@ _PROFILE_HELP = {service: f"The default workspace's: {', '.join(names)}." for se
 def serve(
     host: Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")] = None,
     port: Annotated[int | None, typer.Option(help="0 picks a free one. [default: 8787]")] = None,
-    db: Annotated[str | None, typer.Option(help="A SQLite file, or :memory:. [default: in your data folder]")] = None,
+    db: Annotated[str | None, typer.Option(help="A file, :memory: or a postgresql:// URL. [default: a file]")] = None,
     allow_host: Annotated[list[str] | None, typer.Option(help="Also answer to this Host name. Repeatable.")] = None,
     seed: Annotated[Path | None, typer.Option(help="A TOML or JSON file of workspaces to start with.")] = None,
     relay_profile: Annotated[str | None, typer.Option(help=_PROFILE_HELP["relay"])] = None,

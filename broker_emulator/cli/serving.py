@@ -3,10 +3,12 @@
 import asyncio
 import gc
 import logging
+import resource
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 import uvloop
 
@@ -14,7 +16,8 @@ from broker_emulator.control import seed_files
 from broker_emulator.control.operations import ChangeWorkspace
 from broker_emulator.control.seeds import Seed
 from broker_emulator.control.startup import Keys
-from broker_emulator.core.database import MEMORY
+from broker_emulator.core.budget import MOST_SOCKETS
+from broker_emulator.core.database import MEMORY, is_postgres
 from broker_emulator.core.errors import EmulatorError, Refusal, SeedError
 from broker_emulator.core.profile_names import PROFILE_NAMES
 from broker_emulator.dashboard.link import link
@@ -34,34 +37,42 @@ async def standalone(settings: Settings, home: Path) -> AsyncIterator[Discovery]
     seeds = seed_files.read(settings.seed) if settings.seed else []
     make_folder(home)
     db = settings.db or str(home / "emulator.db")
-    known = None if db == MEMORY else Discovery.load(discovery.path_for(home, db))
+    shared = is_postgres(db)
+    stem = f"{db} {settings.host} {settings.port}" if shared else db  # each replica has a file
+    passing = db == MEMORY or (shared and settings.port == 0)
+    known = None if passing else Discovery.load(discovery.path_for(home, stem))
     admin_token = settings.admin_token or (known.admin_token if known else None)
     server = Server(
         host=settings.host, port=settings.port, db=db, admin_token=admin_token, allow_hosts=settings.allow_hosts
     )
     async with server:
         try:
-            kept = Keys(known.api_key, known.user_token) if known else Keys()
-            id, slug, key, user_token = await server.prepare(seeds, _profiles(settings, seeds), kept)
+            kept = Keys(known.api_key, known.user_token, shared) if known else Keys(others_in_use=shared)
+            id, slug, key, user_token = await server.prepare(seeds, _profiles(settings, seeds, shared), kept)
         except Refusal as refusal:
             problem = refusal.message
             raise (SeedError(settings.seed, problem) if seeds else EmulatorError(problem)) from None
         keys = {"api_key": key, "user_token": user_token, "admin_token": server.admin_token}
         record = Discovery(url=server.url, workspace_id=id, slug=slug, started_at=time.time(), **keys)
-        path = discovery.path_for(home, server.url if db == MEMORY else db)
+        path = discovery.path_for(home, server.url if passing else stem)
         record.save(path)
         try:
             await server.start()
             yield record
         finally:
-            if db == MEMORY:
+            if passing:
                 path.unlink(missing_ok=True)
 
 
-def _profiles(settings: Settings, seeds: list[Seed]) -> ChangeWorkspace:
-    """The default workspace's: a flag's, or else its seed's, or else the usual one."""
+def _profiles(settings: Settings, seeds: list[Seed], shared: bool) -> ChangeWorkspace:
+    """The default workspace's: a flag's, or else its seed's, or else the usual one.
 
-    def choose(service: str) -> str:
+    A replica that starts has no reason to undo a switch that the others are serving, so there only a flag counts.
+    """
+
+    def choose(service: str) -> str | None:
+        if shared:
+            return cast("str | None", getattr(settings, f"{service}_profile"))
         given = (getattr(source, f"{service}_profile") for source in (settings, *seeds[:1]))
         return next(filter(None, given), PROFILE_NAMES[service][0])
 
@@ -80,4 +91,7 @@ def serve(settings: Settings) -> None:
             note(f"Dashboard: {link(emulator.url, emulator.admin_token)}")
             await stopping.wait()
 
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # the usual 1,024 or 256 would not hold a thousand nodes
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4 * MOST_SOCKETS)), hard))
     uvloop.run(main())

@@ -18,6 +18,8 @@ from broker_emulator.relay.workspaces import furnish
 class Keys(NamedTuple):
     api_key: str | None = None
     user_token: str | None = None
+    others_in_use: bool = False
+    """Other replicas have keys of their own, which must go on working."""
 
 
 class DefaultWorkspace(NamedTuple):
@@ -39,7 +41,7 @@ def prepare(tx: Tx, wanted: Sequence[Seed], profiles: ChangeWorkspace, known: Ke
         # Keys are stored hashed, so a lost one is replaced. A seed's stays.
         seeded = (stored := tx.find(StoredSeed)) and stored.content.get("api_key")
         for token in tx.all(Token, subject_id=tx.workspace_id):
-            if token.hash != seeded:
+            if token.hash != seeded and not known.others_in_use:
                 tx.delete(Token, hash=token.hash)
         api_key = tokens.issue(tx, Kind.WORKSPACE, tx.workspace_id)
     return DefaultWorkspace(tx.workspace_id, tx.workspace.slug, api_key, users.founders_token(tx, known.user_token))
@@ -60,6 +62,7 @@ def _ensure(tx: Tx, position: int, seed: Seed | None, *, is_default: bool) -> No
 
 def _enter(tx: Tx, seed: Seed | None, is_default: bool) -> bool:
     """Anyone may make a workspace of any name, so only one that was seeded can be a seed's."""
+    tx.lock()
     for workspace in tx.run(workspaces.EVERY):
         if workspace.is_default == is_default and (is_default or (seed and workspace.name == seed.name)):
             tx.enter(workspace.workspace_id)

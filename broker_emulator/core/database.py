@@ -1,13 +1,15 @@
-"""Opens the SQLite database and brings its schema up to date."""
+"""What the store needs of a database, and bringing its schema up to date."""
 
-import sqlite3
-from contextlib import ExitStack
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any, Protocol
 
 import pydantic_core
 import sqlalchemy as sa
 
-from broker_emulator.core.errors import EmulatorError
+from broker_emulator.core.effects import Effect
+from broker_emulator.core.errors import EmulatorError, Refusal
 from broker_emulator.core.tables import Table
 from relay_sdk.wire.codec import dumps
 
@@ -17,49 +19,92 @@ REVISION = "0003"
 """The newest migration. A new database is made from the models and stamped with it, since Alembic is slow to import
 and large to keep. A test holds that the migrations reach the same schema."""
 
+JSON_CODEC: Any = {"json_serializer": lambda value: dumps(value).decode(), "json_deserializer": pydantic_core.from_json}
+
 _FORMAT = sa.Table("alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True))
 
-
-class Database:
-    """The one connection. A file is locked for as long as it is open, since sockets are not shared."""
-
-    def __init__(self, location: str) -> None:
-        with ExitStack() as stack:
-            try:
-                if location != MEMORY:
-                    _lock(Path(location), stack)
-                self.connection = sqlite3.connect(location, isolation_level=None, cached_statements=512)
-                stack.callback(self.connection.close)
-                self.engine = sa.create_engine(
-                    "sqlite://",
-                    creator=lambda: self.connection,
-                    poolclass=sa.StaticPool,
-                    json_serializer=lambda value: dumps(value).decode(),
-                    json_deserializer=pydantic_core.from_json,
-                )
-                self.dialect = self.engine.dialect
-                self._prepare(location)
-                for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "temp_store=MEMORY"):
-                    self.connection.execute(f"PRAGMA {pragma}")
-            except (OSError, sqlite3.Error, sa.exc.DBAPIError) as error:
-                raise EmulatorError(f"Cannot open the database {location}: {getattr(error, 'orig', error)}") from None
-            self.close = stack.pop_all().close
-
-    def _prepare(self, location: str) -> None:
-        with self.engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN")  # so that a crash leaves no half-made schema
-            tables = sa.inspect(connection).get_table_names()
-            if not tables:
-                Table.metadata.create_all(connection, checkfirst=False)
-                _FORMAT.create(connection)
-                connection.execute(_FORMAT.insert().values(version_num=REVISION))
-            elif not {_FORMAT.name, "logpage"} <= set(tables):
-                raise EmulatorError(f"{location} is not an emulator database. It was left as it is.")
-            elif (revision := connection.scalar(_FORMAT.select())) != REVISION:
-                migrate(connection, revision, location)
+Effects = tuple[str, list[Effect]]
+"""One operation's, with its workspace's id."""
 
 
-def migrate(connection: sa.Connection, revision: str | None, location: str) -> None:
+class Cursor(Protocol):
+    def execute(self, sql: str, arguments: Sequence[Any] = ..., /) -> Iterable[Any]: ...
+
+
+class Database(ABC):
+    """One connection, used from the event loop. Opening it raises EmulatorError."""
+
+    shared = False
+    """Whether other emulators may be using it too."""
+    dialect: sa.Dialect
+    cursor: Cursor
+    new_id: Callable[[], str]
+    error: type[Exception]
+    bad_row: tuple[type[Exception], ...]
+    """What a write raises if the database will not take the row."""
+
+    @property
+    @abstractmethod
+    def in_transaction(self) -> bool: ...
+
+    @abstractmethod
+    def begin(self) -> None: ...
+
+    @abstractmethod
+    def commit(self, effects: Iterable[Effects]) -> list[Effects]:
+        """Pass the effects on to the other emulators. Gives those of theirs that must be released before them."""
+
+    @abstractmethod
+    def rollback(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def holds(self, key: str) -> bool:
+        """Whether no other emulator can work under this key until the transaction ends."""
+        return True
+
+    def lock(self, key: str) -> None:
+        raise NotImplementedError
+
+    def undid_savepoint(self) -> None:  # noqa: B027
+        pass
+
+    def refusal_for(self, error: Exception) -> Refusal | None:
+        """If the error is the fault of the data, and not of the database."""
+        return None
+
+
+def is_postgres(location: str) -> bool:
+    return location.startswith(("postgresql://", "postgres://"))
+
+
+def open_database(location: str) -> Database:
+    if not is_postgres(location):
+        from broker_emulator.core.sqlite import SQLite
+
+        return SQLite(location)
+    try:
+        from broker_emulator.core.postgres import Postgres
+    except ImportError as error:
+        raise EmulatorError(f"PostgreSQL needs Relay Lab's `postgres` extra, which installs psycopg: {error}") from None
+    return Postgres(location)
+
+
+def prepare(connection: sa.Connection, label: str) -> None:
+    """Make the schema, or migrate it, in the caller's transaction."""
+    tables = sa.inspect(connection).get_table_names()
+    if not tables:
+        Table.metadata.create_all(connection, checkfirst=False)
+        _FORMAT.create(connection)
+        connection.execute(_FORMAT.insert().values(version_num=REVISION))
+    elif not {_FORMAT.name, "logpage"} <= set(tables):
+        raise EmulatorError(f"{label} is not an emulator database. It was left as it is.")
+    elif (revision := connection.scalar(_FORMAT.select())) != REVISION:
+        migrate(connection, revision, label)
+
+
+def migrate(connection: sa.Connection, revision: str | None, label: str) -> None:
     """Bring a database of an earlier format up to date."""
     from alembic import command
     from alembic.config import Config
@@ -69,19 +114,5 @@ def migrate(connection: sa.Connection, revision: str | None, location: str) -> N
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     if revision not in {None, *(script.revision for script in ScriptDirectory.from_config(config).walk_revisions())}:
         remedy = "Upgrade, or give another --db. It was left as it is."
-        raise EmulatorError(f"{location} has format {revision}, from a newer Relay Lab. {remedy}")
+        raise EmulatorError(f"{label} has format {revision}, from a newer Relay Lab. {remedy}")
     command.upgrade(config, "head")
-
-
-def _lock(path: Path, stack: ExitStack) -> None:
-    import filelock
-
-    if path.is_dir():
-        raise EmulatorError(f"Cannot open the database {path}: it is a folder")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        stack.enter_context(filelock.FileLock(f"{path.resolve()}.lock", timeout=0, mode=0o600))
-    except filelock.Timeout:
-        raise EmulatorError(f"Another emulator is using {path}. Stop it, or give this one another --db.") from None
-    if not path.exists():
-        path.touch(mode=0o600)

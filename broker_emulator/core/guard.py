@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from broker_emulator.core.budget import Budget
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.http import error_envelope, respond
 from relay_sdk.wire.codec import MAX_BYTES
@@ -44,24 +45,30 @@ def _too_large(limit: int) -> Refusal:
     return Refusal(413, "payload_too_large", f"The body is larger than the limit of {limit:,} bytes")
 
 
-def _counted(receive: Receive, limit: int) -> Receive:
-    """For a body that does not state its length."""
-    size = 0
+class _Upload:
+    """Reads a body that is large, or does not state its length."""
 
-    async def counted() -> Message:
-        nonlocal size
-        message = await receive()
-        size += len(message.get("body", b""))
-        if size > limit:
-            raise _too_large(limit)
+    def __init__(self, receive: Receive, limit: int, budget: Budget) -> None:
+        self.size = 0
+        self._receive = receive
+        self._limit = limit
+        self._budget = budget
+
+    async def __call__(self) -> Message:
+        message = await self._receive()
+        self.size += len(message.get("body", b""))
+        self._budget.used += len(message.get("body", b""))
+        if self.size > self._limit:
+            raise _too_large(self._limit)
+        if message.get("more_body") and self._limit == MAX_BYTES and self._budget.refuses(self.size):
+            raise Refusal(503, "overloaded", "Too many large requests are under way. Try again shortly.")
         return message
-
-    return counted
 
 
 class Guard:
     def __init__(self, app: ASGIApp, allowed_hosts: Iterable[str]) -> None:
         self._app = app
+        self._uploads = Budget()
         self._allowed = {_host_name(host) or host for host in allowed_hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -73,14 +80,21 @@ class Guard:
             refusal = Refusal(403, "host_not_allowed", f"The Host {host!r} is not this emulator's. {_REMEDY}")
         elif origin and not self._allows_origin(origin, host, scope["path"]):
             refusal = Refusal(403, "origin_not_allowed", f"Requests from the Origin {origin!r} are refused. {_REMEDY}")
-        elif int(headers.get(b"content-length", 0)) > limit:
+        elif (length := int(headers.get(b"content-length", 0))) > limit:
             refusal = _too_large(limit)
         else:
             # Route on the path as it was sent, so that a name may hold an encoded slash. Routes decode their parts.
             scope["path"] = scope["raw_path"].decode("latin-1")
             # For `hang_up`. Not `send` itself, which holds the scope: that cycle would keep every request alive.
             scope["transport"] = send.__self__.transport  # type: ignore[attr-defined]
-            await self._app(scope, _counted(receive, limit) if b"transfer-encoding" in headers else receive, send)
+            if length <= Budget.LITTLE and b"transfer-encoding" not in headers:
+                await self._app(scope, receive, send)
+                return
+            upload = _Upload(receive, limit, self._uploads)
+            try:
+                await self._app(scope, upload, send)
+            finally:
+                self._uploads.used -= upload.size
             return
         await respond(scope, send, refusal.status, error_envelope(refusal))
 

@@ -39,6 +39,9 @@ class Journal:
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
 
+    def forget_unsaved(self, workspace_id: str) -> None:
+        self._unsaved.pop(workspace_id, None)
+
     def flush(self) -> None:
         """Store what has gathered. Call it before moving a clock, since entries take the offset when stored."""
         if self._timer is not None:

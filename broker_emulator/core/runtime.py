@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
+from broker_emulator.core.budget import Budget
 from broker_emulator.core.database import Database
 from broker_emulator.core.effects import Alarm, Close, Effect, Evict, Note, Nudge, Send, Wake, Watch
 from broker_emulator.core.errors import Refusal
@@ -22,16 +23,17 @@ class Runtime:
     """`sweep` is the operation that applies whatever is due in a workspace and asks for the next alarm."""
 
     def __init__(self, database: Database, sweep: Callable[[Tx], None]) -> None:
-        self.store = Store(database, self._release)
+        self.store = Store(database, self.release)
         self.waiters = Waiters()
         self.journal = Journal(self.store, self.waiters)
         self.sockets: dict[str, tuple[Socket, Gates]] = {}
+        self.backlog = Budget()
         self.nudges: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._sweep = sweep
         self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}
 
     def attach(self, connection_id: str, socket: Socket, received: Forward) -> Gates:
-        """Effects reach the socket until it is taken out of `sockets`."""
+        """Effects reach the socket until `detach`."""
 
         def send(type: str | None, text: str) -> None:
             socket.send(text)
@@ -41,6 +43,10 @@ class Runtime:
         self.sockets[connection_id] = (socket, gates)
         return gates
 
+    def detach(self, connection_id: str) -> None:
+        if attached := self.sockets.pop(connection_id, None):
+            attached[0].release()
+
     def send(self, connection_id: str, frame: Json) -> None:
         if attached := self.sockets.get(connection_id):
             attached[1].put("out", frame["type"], dumps(frame).decode())
@@ -49,6 +55,13 @@ class Runtime:
         entry = {"kind": "frame", "direction": direction, "peer": socket.peer, "frame": kind, "body": text[:TEXT_LIMIT]}
         self.journal.add(socket.workspace_id, entry)
 
+    def let_go(self) -> None:
+        """Of every socket and held request."""
+        self.waiters.wake_all()
+        for socket, gates in self.sockets.values():
+            gates.cut = True
+            socket.abort()
+
     def close(self) -> None:
         for _, timer in self._alarms.values():
             timer.cancel()
@@ -56,7 +69,7 @@ class Runtime:
         self.journal.flush()
         self.store.commit()
 
-    def _release(self, workspace_id: str, effects: list[Effect]) -> None:
+    def release(self, workspace_id: str, effects: list[Effect]) -> None:
         for effect in effects:
             match effect:
                 case Send(connection_id, frame):
@@ -77,6 +90,7 @@ class Runtime:
                         gates.watched = frames
                 case Evict(code, reason):
                     self._clear_alarm(workspace_id)
+                    self.journal.forget_unsaved(workspace_id)
                     self.waiters.wake_all(workspace_id)
                     for socket, gates in self._sockets_of(workspace_id):
                         gates.cut = True

@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from starlette.types import Message, Receive, Send
 
+from broker_emulator.core.budget import Budget
+
 MAX_BACKLOG_BYTES = 64 * 1024 * 1024
 """A peer that falls this far behind is disconnected, so that it holds up nobody and memory stays bounded."""
 
@@ -15,7 +17,9 @@ BINARY = "(a binary frame)"
 
 
 class Socket:
-    def __init__(self, workspace_id: str, epoch: int, names: tuple[str, ...], transport: asyncio.Transport) -> None:
+    def __init__(
+        self, workspace_id: str, epoch: int, names: tuple[str, ...], transport: asyncio.Transport, budget: Budget
+    ) -> None:
         """`names` are those that a fault may know the peer by. The journal uses the first."""
         self.workspace_id = workspace_id
         self.epoch = epoch
@@ -23,16 +27,28 @@ class Socket:
         self.peer = names[0]
         self._transport = transport
         self._outbox: deque[Message] = deque()
+        self._budget = budget
         self._backlog = 0
+        self._over = False
         self._ready = asyncio.Event()
         self._frozen = False
 
     def has_room_for(self, size: int) -> bool:
         """Count what waits on this socket. Past the limit, it is cut off."""
+        if self._over:
+            return False
         self._backlog += size
-        if self._backlog > MAX_BACKLOG_BYTES:
+        self._budget.used += size
+        if size > 0 and (self._backlog > MAX_BACKLOG_BYTES or self._budget.refuses(self._backlog - size)):
             self.abort()
-        return self._backlog <= MAX_BACKLOG_BYTES
+            self.release()
+        return not self._over
+
+    def release(self) -> None:
+        """It is done with, so nothing waits on it."""
+        self.has_room_for(-self._backlog)
+        self._outbox.clear()
+        self._over = True
 
     def send(self, text: str) -> None:
         if self.has_room_for(len(text)):
@@ -76,5 +92,5 @@ class Socket:
                 self._ready.clear()
                 while self._outbox:
                     message = self._outbox.popleft()
-                    self._backlog -= len(message.get("text", ""))
+                    self.has_room_for(-len(message.get("text", "")))
                     await send(message)

@@ -20,6 +20,8 @@ R = TypeVar("R")
 M = TypeVar("M", bound=Table)
 Convert = Callable[[Any], Any]
 
+_ESCAPE = "\uffff"
+
 
 def table_of(model: type[Table]) -> sa.Table:
     return Table.metadata.tables[str(model.__tablename__)]
@@ -35,10 +37,14 @@ def within(model: type[Table], *names: str) -> sa.ColumnElement[bool]:
 
 
 class Query(Generic[R]):
-    """A statement for what `Tx.find` and its kin cannot say. With `model`, it selects that model's columns."""
+    """A statement for what `Tx.find` and its kin cannot say. With `model`, it selects that model's columns.
 
-    def __init__(self, clause: sa.ClauseElement, model: type[R] | None = None) -> None:
+    A keyword gives another statement for the dialect of that name.
+    """
+
+    def __init__(self, clause: sa.ClauseElement, model: type[R] | None = None, **dialects: sa.ClauseElement) -> None:
         self.clause = clause
+        self.dialects = dialects
         self.model = model
 
 
@@ -61,16 +67,37 @@ def _row_class(name: str, selected: Sequence[sa.ColumnElement[Any]], dialect: sa
     base = namedtuple(name, [str(column.key) for column in selected])  # type: ignore[misc]
     members: dict[str, Any] = {"__slots__": ()}
     for position, column in enumerate(selected):
-        if decode := column.type.dialect_impl(dialect).result_processor(dialect, None):
+        if decode := _decoder(column.type, dialect):
             # Decoded on each use, so that a large document costs nothing to an operation that does not read it.
             members[str(column.key)] = property(lambda row, at=position, decode=decode: decode(row[at]))  # type: ignore[misc]
     return type(name, (base,), members)
 
 
+def _is_postgres_text(column_type: sa.types.TypeEngine[Any], dialect: sa.Dialect) -> bool:
+    return dialect.name == "postgresql" and isinstance(getattr(column_type, "impl", column_type), sa.String)
+
+
+def _escape_nul(text: object) -> object:
+    """PostgreSQL's text cannot hold that character."""
+    return text.replace(_ESCAPE, _ESCAPE + "-").replace("\0", _ESCAPE + "0") if isinstance(text, str) else text
+
+
+def _restore_nul(text: str | None) -> str | None:
+    return text.replace(_ESCAPE + "0", "\0").replace(_ESCAPE + "-", _ESCAPE) if text and _ESCAPE in text else text
+
+
 def _encoder(column_type: sa.types.TypeEngine[Any], dialect: sa.Dialect) -> Convert | None:
     if isinstance(column_type, sa.Float):  # the driver takes these as they are
         return None
+    if _is_postgres_text(column_type, dialect):
+        return _escape_nul
     return column_type.dialect_impl(dialect).bind_processor(dialect)
+
+
+def _decoder(column_type: sa.types.TypeEngine[Any], dialect: sa.Dialect) -> Convert | None:
+    if _is_postgres_text(column_type, dialect):
+        return _restore_nul
+    return column_type.dialect_impl(dialect).result_processor(dialect, None)
 
 
 class Plan:
@@ -151,7 +178,7 @@ class Plans:
     def of(self, query: Query[Any]) -> Plan:
         if query not in self._plans:
             row = self.layout(query.model).row if query.model else None
-            self._plans[query] = Plan(query.clause, self._dialect, row)
+            self._plans[query] = Plan(query.dialects.get(self._dialect.name, query.clause), self._dialect, row)
         return self._plans[query]
 
     def matching(self, verb: str, model: type[Table], where: Mapping[str, Any]) -> Plan:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sqlite3
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -10,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 from broker_emulator.core.database import Database
 from broker_emulator.core.effects import Effect
 from broker_emulator.core.errors import Refusal
-from broker_emulator.core.ids import Ids
 from broker_emulator.core.sql import Plans
 from broker_emulator.core.tx import Tx
 
@@ -35,13 +33,12 @@ class Store:
     """
 
     def __init__(self, database: Database, release: Callable[[str, list[Effect]], None]) -> None:
-        self._connection = database.connection
-        self._cursor = database.connection.cursor()
+        self._database = database
         self._plans = Plans(database.dialect)
-        self._ids = Ids()
         self._release = release
         self._group: list[_Done] = []
         self._loop = asyncio.get_running_loop()
+        self._locker = self._lock if database.shared else None
 
     def run(self, operation: Callable[[Tx], T], workspace_id: str | None = None) -> asyncio.Future[T]:
         """Operations take effect in the order of these calls, awaited or not. The only error is a Refusal.
@@ -56,60 +53,102 @@ class Store:
         self, operation: Callable[[Tx], object], workspace_id: str | None, tell: Callable[[Any, Refusal | None], None]
     ) -> None:
         """Like `run`, but `tell` gets the value or the refusal in step with the effects of other operations."""
-        tx = Tx(self._cursor, self._plans, self._ids)
+        database = self._database
+        if self._group and not database.in_transaction:  # the connection was lost since the last operation
+            self._abandon(_failed("the connection was lost"))
+        tx = Tx(database, self._plans, self._locker)
         value = refusal = None
         try:
             if workspace_id is not None:
                 tx.enter(workspace_id)
             value = operation(tx)
         except Exception as error:
-            refusal = _as_refusal(error)
+            refusal = self._as_refusal(error)
         done = _Done(tell, value, refusal, tx)
         undo = refusal is not None and not refusal.keep_changes
         if undo:
             tx.effects.clear()
-        if self._connection.in_transaction:
+        if database.in_transaction:
             if not self._group:
                 self._loop.call_soon(self.commit)
             self._group.append(done)
             if tx.wrote:
                 self._end_savepoint(undo)
+            elif refusal is not None and refusal.__cause__ is not None and database.shared:
+                self._abandon(_failed("a read failed"), spare=done)  # which has spoiled a PostgreSQL transaction
         else:
-            if self._group:  # an error such as a full disk has rolled back the whole transaction
-                self._abandon(refusal or _as_refusal(sqlite3.OperationalError("the transaction was rolled back")))
+            if refusal is not None and refusal.__cause__ is not None:
+                self._abandon(refusal)  # an error such as a full disk has rolled back the whole transaction
             self._settle(done)
 
     def commit(self) -> None:
-        if not self._group:
-            return
+        if self._group:
+            self._commit()
+
+    def _commit(self) -> None:
         try:
-            self._cursor.execute("COMMIT")
-        except sqlite3.Error as error:
-            self._abandon(_as_refusal(error))
+            earlier = self._database.commit((d.tx.workspace_id, d.tx.effects) for d in self._group if d.tx.effects)
+        except self._database.error as error:
+            refusal = self._as_refusal(error)
+            if self._database.shared:
+                refusal.message = f"It may or may not have been stored, because the database failed: {error}"
+            self._abandon(refusal)
             return
+        for effects in earlier:
+            self._release(*effects)
         group, self._group = self._group, []
         for done in group:
             self._settle(done)
+
+    def _lock(self, tx: Tx, key: str) -> bool:
+        if self._database.holds(key):
+            return False
+        # Two replicas that each waited while they held another lock could wait for each other.
+        if self._database.in_transaction and not tx.wrote:
+            self._commit()
+        self._database.lock(key)
+        return True
 
     def _end_savepoint(self, undo: bool) -> None:
         try:
             if undo:
-                self._cursor.execute("ROLLBACK TO operation")
-            self._cursor.execute("RELEASE operation")
-        except sqlite3.Error as error:
-            self._abandon(_as_refusal(error))
+                self._database.cursor.execute("ROLLBACK TO operation")
+                self._database.undid_savepoint()
+            self._database.cursor.execute("RELEASE operation")
+        except self._database.error as error:
+            self._abandon(self._as_refusal(error))
 
-    def _abandon(self, refusal: Refusal) -> None:
-        self._connection.rollback()
+    def _abandon(self, refusal: Refusal, spare: _Done | None = None) -> None:
+        """`spare` keeps the refusal that it has."""
+        self._database.rollback()
         group, self._group = self._group, []
         for done in group:
             done.tx.effects.clear()
-            self._settle(done._replace(refusal=Refusal(refusal.status, refusal.code, refusal.message)))
+            self._settle(done if done is spare else done._replace(refusal=Refusal(500, refusal.code, refusal.message)))
 
     def _settle(self, done: _Done) -> None:
         if done.tx.effects:
             self._release(done.tx.workspace_id, done.tx.effects)
         done.tell(done.value, done.refusal)
+
+    def _as_refusal(self, error: Exception) -> Refusal:
+        """One that the database caused has that error as its `__cause__`."""
+        if isinstance(error, Refusal):
+            return error
+        if not isinstance(error, self._database.error):
+            logger.error("An operation failed", exc_info=error)
+            return Refusal(
+                500, "internal_error", "Nothing was changed, because of a fault in the emulator. See its log"
+            )
+        if (refusal := self._database.refusal_for(error)) is None:
+            logger.error("The database failed: %s", error)
+            refusal = _failed(str(error))
+        refusal.__cause__ = error
+        return refusal
+
+
+def _failed(cause: str) -> Refusal:
+    return Refusal(500, "internal_error", f"Nothing was changed, because the database failed: {cause}")
 
 
 def _resolve(answer: asyncio.Future[T], value: T, refusal: Refusal | None) -> None:
@@ -119,13 +158,3 @@ def _resolve(answer: asyncio.Future[T], value: T, refusal: Refusal | None) -> No
         answer.set_result(value)
     else:
         answer.set_exception(refusal)
-
-
-def _as_refusal(error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
-        return error
-    if isinstance(error, sqlite3.OperationalError):
-        logger.error("The database failed: %s", error)
-        return Refusal(500, "internal_error", f"Nothing was changed, because the database failed: {error}")
-    logger.error("An operation failed", exc_info=error)
-    return Refusal(500, "internal_error", "Nothing was changed, because of a fault in the emulator. See its log.")

@@ -46,6 +46,8 @@ class Workspace(Table, table=True):
     relay_profile: str = Field(default="compatible", sa_column_kwargs={"server_default": "compatible"})
     epoch: int = Field(default=0, sa_column_kwargs={"server_default": "0"})
     """How many times it has been emptied, by a reset or a snapshot."""
+    queued: int = Field(default=0, sa_column_kwargs={"server_default": "0"})
+    """The queued invocations when they were last counted, and those queued since."""
 
 
 class StoredSeed(Table, table=True):

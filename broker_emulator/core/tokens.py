@@ -69,6 +69,8 @@ def is_current(tx: Tx, token_hash: str, subject_id: str) -> bool:
 def enter_with(tx: Tx, token: str) -> Token | None:
     """Enter the token's workspace. None if the token is unknown or has expired."""
     for found in tx.run(_BY_HASH, hash=digest(token)):
+        if tx.lock(found.workspace_id):
+            return enter_with(tx, token)
         tx.enter(found.workspace_id)
         if found.expires_at is None or found.expires_at > tx.now:
             return found

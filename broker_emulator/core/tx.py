@@ -1,14 +1,13 @@
 """The transaction that an operation works on."""
 
-import sqlite3
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from broker_emulator.core.clock import Timers
+from broker_emulator.core.database import Database
 from broker_emulator.core.effects import Alarm, Effect, Note
 from broker_emulator.core.errors import RESET, Refusal
-from broker_emulator.core.ids import Ids
 from broker_emulator.core.sql import Plan, Plans, Query
 from broker_emulator.core.tables import Table, Workspace
 
@@ -24,23 +23,51 @@ class Tx:
     `find`, `all`, `count`, `insert`, `update` and `delete` cannot reach another workspace's rows.
     """
 
-    __slots__ = ("_cursor", "_plans", "effects", "new_id", "now", "real_now", "workspace", "workspace_id", "wrote")
+    __slots__ = (
+        "_cursor",
+        "_database",
+        "_locker",
+        "_plans",
+        "effects",
+        "new_id",
+        "now",
+        "real_now",
+        "workspace",
+        "workspace_id",
+        "wrote",
+    )
 
     workspace: Workspace
-    bad_row = (sqlite3.IntegrityError, OverflowError)
-    """What a write raises if the database will not take the row."""
 
-    def __init__(self, cursor: sqlite3.Cursor, plans: Plans, ids: Ids) -> None:
-        self._cursor = cursor
+    def __init__(self, database: Database, plans: Plans, locker: Callable[["Tx", str], bool] | None) -> None:
+        self._database = database
+        self._cursor = database.cursor
         self._plans = plans
-        self.new_id = ids.next
+        self._locker = locker
+        self.new_id = database.new_id
         self.now = self.real_now = time.time()
         self.workspace_id = ""
         self.effects: list[Effect] = []
         self.wrote = False
 
+    @property
+    def bad_row(self) -> tuple[type[Exception], ...]:
+        return self._database.bad_row
+
+    def lock(self, key: str = "") -> bool:
+        """Keep other replicas out of a workspace, or by default out of what belongs to none.
+
+        Says whether they had not been until now, so that what was read before may have changed.
+        """
+        if self._locker is None or not self._locker(self, key):
+            return False
+        self.real_now = time.time()
+        return True
+
     def enter(self, workspace_id: str) -> None:
         """Confine the rest of the operation to a workspace, and take its time."""
+        if self._locker is not None:
+            self.lock(workspace_id)
         self.workspace_id = workspace_id
         workspace = self.find(Workspace)
         if workspace is None:
@@ -130,8 +157,8 @@ class Tx:
     def _write(self, sql: str, arguments: Sequence[Any]) -> None:
         cursor = self._cursor
         if not self.wrote:
-            if not cursor.connection.in_transaction:
-                cursor.execute("BEGIN IMMEDIATE")
+            if not self._database.in_transaction:
+                self._database.begin()
             cursor.execute("SAVEPOINT operation")
             self.wrote = True
         cursor.execute(sql, arguments)

@@ -15,6 +15,7 @@ _BY_SLUG = Query(table_of(Workspace).select().where(columns(Workspace).slug == s
 
 def create(tx: Tx, name: str, **values: object) -> None:
     """Make an empty workspace and enter it."""
+    tx.lock()
     tx.workspace_id, tx.now = tx.new_id(), tx.real_now
     slug = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:40] or "workspace"
     if tx.run(_BY_SLUG, slug=slug):

@@ -27,6 +27,7 @@ _FORGET = Query[None](table_of(SignIn).delete().where(columns(SignIn).expires_at
 
 
 def begin(tx: Tx, client: str) -> Json:
+    tx.lock()
     tx.run(_FORGET, before=tx.real_now - LIFETIME_SECONDS)  # until then it can be told that it has expired
     if tx.count(SignIn) >= MOST_PENDING:
         raise Refusal(429, "slow_down", "Too many sign-ins are pending")
@@ -65,6 +66,7 @@ def decide(tx: Tx, user_code: str, token: str | None, slug: str, *, approve: boo
 
 
 def redeem(tx: Tx, device_code: str) -> Json:
+    tx.lock()
     sign_in = tx.find(SignIn, device_hash=tokens.digest(device_code))
     if sign_in is None:
         raise Refusal(400, "invalid_grant", "The device code is unknown, or has been used")

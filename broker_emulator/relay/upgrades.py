@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from starlette.types import Receive, Scope, Send
 
-from broker_emulator.core import faults
+from broker_emulator.core import budget, faults
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.http import bearer, error_envelope, respond
 from broker_emulator.core.runtime import Runtime
@@ -46,9 +46,15 @@ class Connection(ABC):
 
         def admit(tx: Tx) -> None:
             caller = authenticate(tx, token, self.who, self.scope)
+            if len(self.runtime.sockets) >= budget.MOST_SOCKETS:
+                raise Refusal(
+                    503, "too_many_sockets", f"The emulator has {budget.MOST_SOCKETS:,} open, which is its limit"
+                )
             self.id = tx.new_id()
             self.opened(tx, caller)
-            self.socket = Socket(tx.workspace_id, tx.workspace.epoch, caller.names, scope["transport"])
+            self.socket = Socket(
+                tx.workspace_id, tx.workspace.epoch, caller.names, scope["transport"], self.runtime.backlog
+            )
             self._gates = self.runtime.attach(self.id, self.socket, lambda _, text: self.received(text))
             self._gates.watched = faults.on_frames(tx)
             tx.note("socket", path=scope["path"], peer=self.socket.peer, note="opened")
@@ -61,7 +67,7 @@ class Connection(ABC):
         try:
             await self.runtime.store.run(admit)
         except Refusal as refusal:
-            self.runtime.sockets.pop(getattr(self, "id", ""), None)
+            self.runtime.detach(getattr(self, "id", ""))
             if refusal.status < 500:  # the official broker enrolls again on a 401, and on nothing else
                 refusal = Refusal(401, "invalid_token" if token else "unauthorized", refusal.message)
             await respond(scope, send, refusal.status, error_envelope(refusal))
@@ -70,7 +76,7 @@ class Connection(ABC):
             await self.socket.serve(receive, send, partial(self._gates.put, "in", None))
             await self._gates.close()
         finally:
-            del self.runtime.sockets[self.id]
+            self.runtime.detach(self.id)
             with suppress(Refusal):  # the workspace may be gone
                 await asyncio.shield(self.runtime.store.run(leave, self.socket.workspace_id))
 

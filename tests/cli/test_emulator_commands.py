@@ -93,7 +93,9 @@ def test_a_taken_port_is_named_and_nothing_is_touched(shell):
     ("flags", "cause"),
     [
         (["--port", "70000"], "port: "),
-        (["--port", "0", "--db", "postgresql://user:hush@db/relay"], "only SQLite"),
+        (["--port", "0", "--db", "mysql://user:hush@db/relay"], "or postgresql:// URL"),
+        (["--port", "0", "--db", "postgresql://user:hush@/relay?host=/nowhere"], "Cannot open the PostgreSQL database"),
+        (["--port", "0", "--db", "postgresql://user:hush%@/relay"], "is not a PostgreSQL URL"),
         (["--port", "0", "--db", "/dev/null/emulator.db"], "Cannot open the database"),
     ],
 )

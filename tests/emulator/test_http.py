@@ -62,7 +62,7 @@ def test_a_body_at_the_limits_goes_through_whole(api, alice):
 
 
 @pytest.mark.parametrize(
-    ("method", "path"), [("POST", "/v1/files/upload"), ("PUT", "/v1/nodes"), ("GET", "/v1/nodes/"), ("GET", "/")]
+    ("method", "path"), [("POST", "/v1/files/upload"), ("PUT", "/v1/nodes"), ("GET", "/v1/nodes/"), ("GET", "/nowhere")]
 )
 def test_another_route_says_that_it_is_not_emulated(api, relay_workspace, method, path):
     assert api.refusal(method, path) == (404, "not_found")

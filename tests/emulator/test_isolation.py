@@ -4,10 +4,13 @@ import json
 import re
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 
+from broker_emulator.core.tables import Table
 from broker_emulator.relay.service import ENDPOINTS
 from broker_emulator.testing import Emulator
 from support.api import Api
@@ -30,8 +33,8 @@ SECRET = "xyzzy"
 
 
 @pytest.fixture(scope="module")
-def database(tmp_path_factory):
-    return tmp_path_factory.mktemp("isolation") / "emulator.db"
+def database(tmp_path_factory, new_database):
+    return new_database() or tmp_path_factory.mktemp("isolation") / "emulator.db"
 
 
 @pytest.fixture(scope="module")
@@ -42,14 +45,14 @@ def relay_emulator(database):
 
 def rows(database, workspace_id):
     """All that is stored for a workspace, but for its journal."""
-    with closing(sqlite3.connect(database)) as connection:
-        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%workspace_id%'")
-        return [
-            (table, row)
-            for (table,) in tables.fetchall()
-            for row in connection.execute(f'SELECT * FROM "{table}" WHERE workspace_id = ?', [workspace_id])
+    connect, mark = (sqlite3.connect, "?") if isinstance(database, Path) else (psycopg.connect, "%s")
+    with closing(connect(database)) as connection:
+        return sorted(
+            (table, repr(row))
+            for table in Table.metadata.tables
+            for row in connection.execute(f'SELECT * FROM "{table}" WHERE workspace_id = {mark}', [workspace_id])
             if row[1] != "journal"
-        ]
+        )
 
 
 def furnish(owner, word):

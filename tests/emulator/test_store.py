@@ -13,9 +13,10 @@ from alembic.migration import MigrationContext
 
 import broker_emulator.server  # noqa: F401 (it brings in every table)
 from broker_emulator.core import workspaces
-from broker_emulator.core.database import REVISION, Database, migrate
+from broker_emulator.core.database import REVISION, migrate
 from broker_emulator.core.effects import Nudge
 from broker_emulator.core.errors import EmulatorError, Refusal
+from broker_emulator.core.sqlite import SQLite
 from broker_emulator.core.store import Store
 from broker_emulator.core.tables import Table
 from broker_emulator.testing import Emulator
@@ -31,7 +32,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def database(path):
-    with closing(Database(str(path))) as database:
+    with closing(SQLite(str(path))) as database:
         yield database
 
 
@@ -99,7 +100,7 @@ def test_the_migrations_reach_the_schema_of_a_new_database(database, tmp_path):
 
 def test_a_file_that_is_not_ours_to_open_is_refused_untouched(tmp_path):
     newer, foreign, text = (tmp_path / name for name in ("newer.db", "foreign.db", "notes.txt"))
-    Database(str(newer)).close()
+    SQLite(str(newer)).close()
     for file, statement in (
         (newer, "UPDATE alembic_version SET version_num = '9999'"),
         (foreign, "CREATE TABLE mine (x)"),
@@ -110,10 +111,10 @@ def test_a_file_that_is_not_ours_to_open_is_refused_untouched(tmp_path):
     for file, cause in ((newer, "newer Relay Lab"), (foreign, "not an emulator database"), (text, "not a database")):
         before = file.read_bytes()
         with pytest.raises(EmulatorError, match=cause):
-            Database(str(file))
+            SQLite(str(file))
         assert file.read_bytes() == before
     with pytest.raises(EmulatorError, match="folder"):
-        Database(str(tmp_path))
+        SQLite(str(tmp_path))
 
 
 def test_two_emulators_cannot_share_a_file(database, path):

@@ -43,7 +43,9 @@ class Program:
 
 
 class Shell:
-    def __init__(self, folder):
+    def __init__(self, folder, database=lambda: None):
+        """`database` gives the one for `serve` to use in place of its default."""
+        self._database = database
         self.project = folder / "project"
         self.project.mkdir()
         self.home = folder / "home"
@@ -69,8 +71,10 @@ class Shell:
 
     def serve(self, *flags, port=0):
         """An emulator, which this shell's later commands then use."""
+        if "--db" not in flags and self._database():
+            flags += ("--db", self._database())
         emulator = self.start("broker-emulator", "serve", "--port", port, *flags)
-        emulator.url = self.env["RELAY_BASE_URL"] = emulator.prints(r"http://\S+(?=\n)")
+        emulator.url = self.env["RELAY_BASE_URL"] = emulator.prints(r"(?<=ready at )http://\S+(?=\n)")
         emulator.port = emulator.url.rpartition(":")[2]
         return emulator
 

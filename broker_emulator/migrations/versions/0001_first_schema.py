@@ -423,6 +423,8 @@ def upgrade() -> None:
         sa.UniqueConstraint("slug"),
     )
     op.create_index("ix_workspace_name", "workspace", ["name"])
+    if op.get_bind().dialect.name != "sqlite":
+        return
     op.execute("CREATE VIRTUAL TABLE message_search USING fts5(text, ids, content='')")
     op.execute(
         "CREATE TRIGGER message_indexed AFTER INSERT ON message BEGIN INSERT INTO message_search(rowid, text,"

@@ -1,7 +1,11 @@
 """An invocation's states: made, sent, finished."""
 
+import sqlalchemy as sa
+
 from broker_emulator.core.clock import iso
 from broker_emulator.core.effects import Send, Wake
+from broker_emulator.core.errors import Refusal
+from broker_emulator.core.sql import Query, columns, within
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.deliveries import notices
 from broker_emulator.relay.departures import HOSTED_RESULT_TIMEOUT
@@ -10,6 +14,12 @@ from broker_emulator.relay.stream.events import Event, publish
 from broker_emulator.relay.tables import Agent, Invocation, Provider
 from relay_sdk.wire import frames
 from relay_sdk.wire.codec import Json
+
+MOST_QUEUED = 100_000
+
+_QUEUED = Query[tuple[int]](
+    sa.select(sa.func.count().label("total")).where(within(Invocation), columns(Invocation).due_at.is_not(None))
+)
 
 
 def ack(invocation: Invocation) -> Json:
@@ -110,7 +120,17 @@ def _send_frame(tx: Tx, invocation: Invocation, input: Json) -> None:
     tx.emit(Send(invocation.connection_id, frame))
 
 
-def announce(tx: Tx, invocation: Invocation) -> None:
+def admit(tx: Tx, invocation: Invocation) -> None:
+    """A call made over HTTP is refused if the queue is full, and is otherwise announced."""
+    if invocation.status == "pending":
+        queued = tx.workspace.queued + 1
+        if queued > MOST_QUEUED and (queued := tx.run(_QUEUED)[0][0]) > MOST_QUEUED:
+            raise Refusal(429, "queue_full", f"{MOST_QUEUED:,} invocations are already waiting for a node")
+        tx.update(tx.workspace, queued=queued)
+    _announce(tx, invocation)
+
+
+def _announce(tx: Tx, invocation: Invocation) -> None:
     """Tell the stream of a call made over HTTP. The TypeScript SDK's schema wants strings where hosted has nulls."""
     data = {
         "invocation_id": invocation.id,

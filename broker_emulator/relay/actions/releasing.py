@@ -80,5 +80,5 @@ def _let_go(tx: Tx, agent: Agent, request: Release, node_id: str | None) -> None
 def release_agent(tx: Tx, body: Release, caller: Caller) -> Json:
     invocation = release(tx, body.model_dump(exclude_none=True), caller.agent)
     if invocation.completed_at is None:
-        invocations.announce(tx, invocation)
+        invocations.admit(tx, invocation)
     return invocations.ack(invocation)

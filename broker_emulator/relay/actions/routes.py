@@ -93,7 +93,7 @@ def _once(
         return earlier, True
     invocation = start(id)
     if invocation.completed_at is None:
-        invocations.announce(tx, invocation)
+        invocations.admit(tx, invocation)
     return invocation, False
 
 

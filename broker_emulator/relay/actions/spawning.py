@@ -105,5 +105,5 @@ def spawn_child(tx: Tx, link: Link, frame: NodeSpawn) -> Json:
 def spawn_agent(tx: Tx, body: Spawn, caller: Caller) -> Json:
     input = body.model_dump() | {"metadata": (body.metadata or {}) | body.not_null("model")}
     invocation = spawn(tx, input, caller.agent)
-    invocations.announce(tx, invocation)
+    invocations.admit(tx, invocation)
     return invocations.ack(invocation)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from broker_emulator.core.api import Body, Text
+from broker_emulator.core.api import MAX_NAME_LENGTH, Body, Text
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.sql import Query, columns, table_of
 from broker_emulator.core.tx import Tx
@@ -55,7 +55,7 @@ def post(
         meta={key: value for key, value in (content.data or {}).items() if not key.startswith("__relaycast_")},
     )
     for name in mentions(message.text):
-        if name != sender.name:
+        if name != sender.name and len(name) <= MAX_NAME_LENGTH:
             tx.insert(Mention, name=name, channel_id=channel.id, message_id=message.id)
     if root is not None:
         tx.update(root, reply_count=root.reply_count + 1)

@@ -1,4 +1,4 @@
-"""Full-text search, on SQLite's FTS5."""
+"""Full-text search, on SQLite's FTS5 or PostgreSQL's text search."""
 
 import re
 from operator import itemgetter
@@ -14,6 +14,7 @@ from broker_emulator.relay.auth import Caller
 from broker_emulator.relay.messages import access, views
 from broker_emulator.relay.stream.visibility import created_after
 from broker_emulator.relay.tables import Agent, Channel, Member, Message
+from broker_emulator.relay.tables.messaging import POSTGRES_WORDS
 from relay_sdk.wire.codec import Json, dumps
 
 routes = Routes()
@@ -23,9 +24,15 @@ RANKED_MATCHES = 300
 
 _LARGEST_ROWID = 2**63 - 1
 
-# CROSS JOIN keeps the index as the outer loop, walking from the newest match until the limit is reached.
+
+def _statement(sql: str) -> sa.ClauseElement:
+    names = dict.fromkeys(re.findall(r"(?<!:):(\w+)", sql))
+    return sa.text(sql).bindparams(*map(sa.bindparam, names)).columns(sa.column("id"), sa.column("opening"))
+
+
 _MATCHES = Query[Any](
-    sa.text(
+    # CROSS JOIN keeps the index as the outer loop, walking from the newest match until the limit is reached.
+    _statement(
         """
         SELECT message.id, substr(message.text, 1, 2000)
         FROM message_search CROSS JOIN message
@@ -36,10 +43,17 @@ _MATCHES = Query[Any](
             AND message.created_at > :created_after
         ORDER BY message_search.rowid DESC LIMIT :ranked
         """
-    )
-    .bindparams(*(sa.bindparam(name) for name in ("match", "after", "before", "workspace_id", "channel_ids")))
-    .bindparams(*(sa.bindparam(name) for name in ("agent_ids", "created_after", "ranked")))
-    .columns(sa.column("id"), sa.column("opening"))
+    ),
+    postgresql=_statement(
+        f"""
+        SELECT id, left(text, 2000) FROM message
+        WHERE {POSTGRES_WORDS} @@ to_tsquery('simple', :words) AND workspace_id = :workspace_id
+            AND CAST(id AS bigint) > :after AND CAST(id AS bigint) < :before AND created_at > :created_after
+            AND CAST(:channel_ids AS jsonb) ? channel_id
+            AND (CAST(:agent_ids AS jsonb) = '[]' OR CAST(:agent_ids AS jsonb) ? agent_id)
+        ORDER BY id DESC LIMIT :ranked
+        """
+    ),
 )
 
 
@@ -99,6 +113,7 @@ def search(tx: Tx, query: Search, caller: Caller) -> list[Json]:
     matches = tx.run(
         _MATCHES,
         match=f"text:({match}) AND ids:({' '.join(ids)})",
+        words=" & ".join(f"({' <-> '.join(term.split())})" for term in terms),
         after=min(int(query.after), _LARGEST_ROWID),
         before=min(int(query.before), _LARGEST_ROWID),
         channel_ids=dumps(list(channels)).decode(),

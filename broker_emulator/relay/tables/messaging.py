@@ -120,8 +120,15 @@ SEARCH_INDEX = (
 
 It is keyed by message id alone, so no two workspaces may hold the same message id."""
 
-for _statement in SEARCH_INDEX:
-    event.listen(table_of(Message), "after_create", DDL(_statement))  # type: ignore[no-untyped-call]
+POSTGRES_WORDS = "to_tsvector('simple', regexp_replace(lower(left(text, 100000)), '[^a-z0-9]+', ' ', 'g'))"
+"""Only the opening, since PostgreSQL limits the size of one entry."""
+
+for _dialect, _statements in {
+    "sqlite": SEARCH_INDEX,
+    "postgresql": [f"CREATE INDEX message_search ON message USING gin (({POSTGRES_WORDS}))"],
+}.items():
+    for _statement in _statements:
+        event.listen(table_of(Message), "after_create", DDL(_statement).execute_if(_dialect))  # type: ignore[no-untyped-call]
 
 
 class Mention(Table, table=True):

@@ -105,8 +105,10 @@ class Lane:
     def _read(self, tx: Tx) -> list[Evaluation]:
         batch = []
         for job in tx.run(jobs.WAITING[self._name], limit=_BATCH):
-            tx.enter(job.workspace_id)
-            message = tx.get(Message, id=job.message_id)
+            tx.lock(job.workspace_id)
+            tx.workspace_id = job.workspace_id
+            if (message := tx.find(Message, id=job.message_id)) is None:  # another replica has emptied the workspace
+                continue
             batch.append(Evaluation(job, message, tx.get(Channel, id=message.channel_id).name))
             _sort_out(batch[-1], self._rules_of(tx))
         return batch
