@@ -37,6 +37,20 @@ x-node: &node
     <<: *check
     test: 'grep -qs ''"connected": true'' /data/nodes/*.json'
 
+x-ready: &ready
+  <<: *check
+  test: [CMD, test, -e, /tmp/ready]
+
+x-replica: &replica
+  <<: *relaylab
+  profiles: [postgres]
+  command: [demo-replica]
+  depends_on:
+    postgres: { condition: service_healthy }
+  networks: [lab, default, database]
+  tmpfs: [/tmp, "/data:uid=10001,mode=700"]
+  volumes: [replica-keys:/keys/replica:ro, database-key:/keys/database:ro]
+
 services:
   emulator:
     <<: *relaylab
@@ -58,9 +72,7 @@ services:
     environment: *variables
     depends_on: [emulator]
     volumes: [emulator:/data:ro, node-key:/keys/node, bridge-code:/keys/bridge]
-    healthcheck:
-      <<: *check
-      test: [CMD, test, -e, /tmp/ready]
+    healthcheck: *ready
 
   builder:
     <<: *node
@@ -89,8 +101,65 @@ services:
     networks: [default]
     volumes: [own-nodes:/data, node-key:/keys/node:ro]
 
+  # A second workspace, on two replicas that share PostgreSQL: docker compose --profile postgres up --wait
+  replica-keys:
+    <<: *relaylab
+    profiles: [postgres]
+    command: [python, /opt/relaylab/demo/replica_keys.py]
+    healthcheck: { disable: true }
+    volumes: [replica-keys:/keys/replica, database-key:/keys/database, replica-node-key:/keys/node]
+
+  postgres:
+    image: ${POSTGRES_IMAGE:-postgres:17}
+    profiles: [postgres]
+    environment:
+      POSTGRES_PASSWORD_FILE: /keys/database/password
+    depends_on:
+      replica-keys: { condition: service_completed_successfully }
+    networks: [database]
+    volumes: [postgres:/var/lib/postgresql/data, database-key:/keys/database:ro]
+    healthcheck:
+      <<: *check
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, postgres]
+
+  replica-a:
+    <<: *replica
+    environment:
+      RELAYLAB_PORT: ${RELAYLAB_PORT_A:-8788}
+      BROKER_EMULATOR_ALLOW_HOSTS: replica-a
+    ports: ["127.0.0.1:${RELAYLAB_PORT_A:-8788}:8787"]
+
+  replica-b:
+    <<: *replica
+    environment:
+      RELAYLAB_PORT: ${RELAYLAB_PORT_B:-8789}
+      BROKER_EMULATOR_ALLOW_HOSTS: replica-b
+    ports: ["127.0.0.1:${RELAYLAB_PORT_B:-8789}:8787"]
+
+  replica-node:
+    <<: *node
+    profiles: [postgres]
+    command: [--config, /opt/relaylab/demo/nodes/builder.py]
+    environment: { RELAY_BASE_URL: "http://replica-a:8787", no_proxy: replica-a }
+    depends_on:
+      replica-a: { condition: service_healthy }
+    volumes: [replica-node:/data, replica-node-key:/keys/node:ro]
+
+  caller:
+    <<: *relaylab
+    profiles: [postgres]
+    command: [python, /opt/relaylab/demo/caller.py]
+    environment: { RELAY_BASE_URL: "http://replica-b:8787", no_proxy: replica-b }
+    depends_on:
+      replica-b: { condition: service_healthy }
+      replica-node: { condition: service_healthy }
+    volumes: [caller:/data, replica-node-key:/keys/node:ro]
+    healthcheck: *ready
+
 networks:
   lab:
+    internal: true
+  database:
     internal: true
 
 volumes:
@@ -101,3 +170,9 @@ volumes:
   own-nodes:
   node-key:
   bridge-code:
+  postgres:
+  replica-node:
+  caller:
+  replica-keys:
+  database-key:
+  replica-node-key:

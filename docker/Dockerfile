@@ -27,7 +27,7 @@ FROM ${BASE_IMAGE}
 # A new volume takes the owner of the folder that it is mounted on.
 RUN python3 -m compileall -q -x '/(tests?|site-packages|lib2to3|idlelib)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')" \
     && useradd --uid 10001 --user-group --no-log-init --home-dir /data relaylab \
-    && install -d -o relaylab -g relaylab -m 700 /data /keys/node /keys/bridge
+    && install -d -o relaylab -g relaylab -m 700 /data /keys/node /keys/bridge /keys/replica /keys/database
 COPY --from=dependencies /opt/relaylab /opt/relaylab
 COPY --from=package /package/opt/relaylab /opt/relaylab
 ENV PATH=/opt/relaylab/bin:/opt/relaylab/demo/bin:$PATH PYTHONUNBUFFERED=1 RELAYLAB_HOME=/data BROKER_EMULATOR_HOST=0.0.0.0

@@ -4,9 +4,8 @@ import os
 import signal
 import sys
 from functools import partial
-from pathlib import Path
 
-from handover import ENROLLMENT_CODE, MACHINE, URL, WORKSPACE_KEY, hand_over, wait_for
+from handover import ENROLLMENT_CODE, MACHINE, READY, URL, WORKSPACE_KEY, hand_over, wait_for
 
 from broker_emulator.dashboard.link import link
 from broker_emulator.testing.control import Control
@@ -65,7 +64,7 @@ def main() -> None:
     print("Dashboard:", link(f"http://127.0.0.1:{os.environ['RELAYLAB_PORT']}", emulator.admin_token))
     print('To join from this machine: eval "$(docker compose exec -T emulator host-env)"')
     if agent["state"] == "running":
-        Path("/tmp/ready").touch()
+        READY.touch()
     signal.pause()  # `up --wait` takes a service that has exited for one that has failed
 
 

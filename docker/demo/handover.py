@@ -8,9 +8,11 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-URL = os.environ["RELAY_BASE_URL"]
+URL = os.environ.get("RELAY_BASE_URL", "")
 WORKSPACE_KEY = Path("/keys/node/workspace-key")
 ENROLLMENT_CODE = Path("/keys/bridge/enrollment-code")
+READY = Path("/tmp/ready")
+"""What the health check of a script looks for."""
 MACHINE = "demo-machine"
 _PATIENCE_SECONDS = 120
 

@@ -14,7 +14,7 @@ from broker_emulator.testing.background import BackgroundLoop
 from broker_emulator.testing.control import Control
 from broker_emulator.testing.workspace import RelayWorkspace
 from relay_sdk.fleet import BrokerUnreachable
-from support import ROOT, eventually, need
+from support import ROOT, eventually
 from support.containers import CLIENT, Project, docker, documented, inspect
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(300)]
@@ -41,7 +41,6 @@ node = define_node(name="ledger", capabilities={"hold": action(hold, queue=True,
 
 @pytest.fixture(scope="session")
 def project():
-    need("compose" in docker("info", "--format={{range .ClientInfo.Plugins}}{{.Name}} {{end}}"), "Docker Compose v2")
     project = Project()
     yield project
     project.remove()  # pytest-docker would leave a project whose `up` has failed
@@ -82,8 +81,7 @@ def dashboard_link(project):
 def lab(docker_services, project, shell, tmp_path):
     """The demo's workspace, joined from this machine by the documented step and the printed link."""
     shell.env |= project.env
-    exported = project("exec", "-T", "emulator", "host-env")
-    env = dict(shlex.split(line)[1].split("=", 1) for line in exported.splitlines())
+    env = project.variables("emulator")
     assert env["RELAY_BASE_URL"] == f"http://127.0.0.1:{docker_services.port_for('emulator', 8787)}"
     (admin_token,) = parse_qs(urlsplit(dashboard_link(project)).query)["token"]
     with closing(Control(env["RELAY_BASE_URL"], admin_token)) as control, closing(BackgroundLoop("lab")) as loop:

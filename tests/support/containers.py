@@ -4,11 +4,12 @@ import json
 import os
 import re
 import secrets
+import shlex
 import socket
 import subprocess
 from pathlib import Path
 
-from support import ROOT, pages
+from support import ROOT, need, pages
 
 IMAGE = os.environ.get("RELAYLAB_IMAGE", "relaylab:local")
 CLIENT = {"DOCKER_CONFIG": str(Path.home() / ".docker")} | {
@@ -45,13 +46,16 @@ def documented(heading):
 class Project:
     """compose.yaml under a name and on a port of its own. Calling it runs `docker compose`."""
 
-    def __init__(self):
+    def __init__(self, **variables):
+        plugins = docker("info", "--format={{range .ClientInfo.Plugins}}{{.Name}} {{end}}")
+        need("compose" in plugins.split(), "Docker Compose v2")
         self.name, self.port = f"relaylab-test-{secrets.token_hex(4)}", free_port()
         self.env = {
             "COMPOSE_FILE": str(ROOT / "compose.yaml"),
             "COMPOSE_PROJECT_NAME": self.name,
             "RELAYLAB_PORT": str(self.port),
             "RELAYLAB_IMAGE": IMAGE,
+            **variables,
         }
 
     def __call__(self, *arguments, **options):
@@ -67,6 +71,11 @@ class Project:
     def container(self, service):
         (id,) = self.containers(service)
         return id
+
+    def variables(self, service):
+        """What `host-env` exports."""
+        exported = self("exec", "-T", service, "host-env").splitlines()
+        return dict(shlex.split(line)[1].split("=", 1) for line in exported)
 
     def remove(self):
         if left := self.containers():
