@@ -27,6 +27,9 @@ def run() -> bool:
         try:
             for taken in times.values():
                 taken.append(compose("up", "--no-build", "--wait"))
+                if taken[-1] > GOAL_SECONDS:
+                    print(f"{taken[-1]:.1f} s, at a load of {os.getloadavg()[0]:.1f}:", flush=True)
+                    subprocess.run([*command, "logs", "--timestamps"], cwd=ROOT)
                 compose("down")
         finally:
             compose("down", "--volumes")
