@@ -1,4 +1,4 @@
-"""The image's health check. It runs every other second, and importing an HTTP client would triple its cost."""
+"""The image's health check. It runs every other second, so it imports no HTTP client."""
 
 import os
 import socket
