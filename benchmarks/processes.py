@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 from broker_emulator.testing.control import Control
-from relay_sdk.fleet import discovery
+from relay_sdk.fleet import FleetError, discovery
+from relay_sdk.fleet.errors import is_passing
 
+T = TypeVar("T")
 ROOT = Path(__file__).parent.parent
 
 
@@ -40,12 +43,24 @@ def rss_mib(processes: list[psutil.Process]) -> float:
     return sum(process.memory_info().rss for process in processes) / 2**20
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + 30
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 60, pause: float = 0.02) -> None:
+    deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
             raise SystemExit(f"Gave up waiting for {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
+
+
+def patiently(request: Callable[[], T]) -> T:
+    """Repeat a request for as long as its failure may pass, up to two minutes."""
+    deadline = time.monotonic() + 120
+    while True:
+        try:
+            return request()
+        except FleetError as error:
+            if not is_passing(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 @dataclass

@@ -46,9 +46,9 @@ class Note(NamedTuple):
 
 
 class Watch(NamedTuple):
-    """Whether the workspace now has faults on frames."""
+    """The workspace's faults are now on these types of frame, as globs."""
 
-    frames: bool
+    frames: list[str]
 
 
 class Evict(NamedTuple):

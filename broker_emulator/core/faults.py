@@ -74,8 +74,8 @@ def _key(stored: Json) -> str:
     return f"faults {stored['id']}"
 
 
-def on_frames(tx: Tx) -> bool:
-    return any(fault.get("frame") for fault in tx.workspace.faults)
+def on_frames(tx: Tx) -> list[str]:
+    return [fault["frame"] for fault in tx.workspace.faults if fault.get("frame")]
 
 
 def _store(tx: Tx, faults: list[Json]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
 from broker_emulator.core import faults
 from broker_emulator.core.errors import Refusal
@@ -24,7 +25,7 @@ class Gates:
     """While the workspace has no fault on frames, each goes straight through."""
 
     def __init__(self, store: Store, waiters: Waiters, socket: Socket, forward: dict[Direction, Forward]) -> None:
-        self.watched = False
+        self.watched: list[str] = []
         self._store = store
         self._waiters = waiters
         self._socket = socket
@@ -70,6 +71,9 @@ class Gates:
         type = str(frame.get("type"))
         if asked := next((each for each in self._unanswered if _answers(frame, each)), None):
             self._unanswered.remove(asked)
+            return
+        if not any(fnmatchcase(type, glob) for glob in self.watched):
+            self._forward[direction](type, text)
             return
         fault, held = await self._store.run(lambda tx: self._hit(tx, direction, type, text), self._socket.workspace_id)
         effect = fault and fault.effect

@@ -88,7 +88,7 @@ class Bridge:
         if self.process is not None and self.process.poll() is None:
             raise RuntimeError("The daemon is already running")
         with self._log.open("ab") as log:
-            process = self.process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-P", *command],
                 env=self.env,
                 stdin=subprocess.DEVNULL,
@@ -96,13 +96,12 @@ class Bridge:
                 stderr=log,
                 start_new_session=True,
             )
-
-        def connected() -> bool:
-            state = daemon.published(self.home)
-            return (state.pid, state.connection) == (process.pid, "connected")
-
         if wait:
-            self.wait_until(connected, "the daemon to connect")
+            self.wait_until(self.is_connected, "the daemon to connect")
+
+    def is_connected(self) -> bool:
+        state = daemon.published(self.home)
+        return self.process is not None and (state.pid, state.connection) == (self.process.pid, "connected")
 
     def stop(self, number: signal.Signals = signal.SIGINT) -> int | None:
         """Gives its exit status. SIGINT stops its agents for good; after SIGTERM the next daemon resumes them."""

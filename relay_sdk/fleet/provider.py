@@ -28,6 +28,8 @@ from relay_sdk.wire.objects import Message, UnverifiedSpawn, Worker
 from relay_sdk.wire.version import VERSION
 
 _REPEAT_WARNING_SECONDS = 60
+_CONFLICT_SECONDS = 3
+"""After a crash, the broker may take a moment to notice that the last process has gone."""
 
 
 class Provider:
@@ -71,13 +73,16 @@ class Provider:
 
     async def run(self) -> None:
         """Ends only by raising the error that another attempt would not cure."""
-        pause, warned_at = 0.0, 0.0
+        pause, warned_at, contested_at = 0.0, 0.0, None
         while True:
             registrations = self._registrations
             try:
                 await self._serve(await self._connect())
             except FleetError as error:
-                lasting = not (is_passing(error) and self._options.reconnect)
+                contested = isinstance(error, BrokerError) and error.code == "provider_instance_conflict"
+                contested_at = (contested_at or time.monotonic()) if contested else None
+                passing = time.monotonic() - contested_at < _CONFLICT_SECONDS if contested_at else is_passing(error)
+                lasting = not (passing and self._options.reconnect)
                 is_new = self._registrations > registrations or str(error) != str(self.last_error)
                 if self.runner.accepting and (
                     lasting or is_new or time.monotonic() - warned_at > _REPEAT_WARNING_SECONDS

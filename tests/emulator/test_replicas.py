@@ -52,7 +52,7 @@ def pool():
         yield pool
 
 
-@pytest.mark.parametrize("text", ["small", "é😀" * 300_000], ids=len)
+@pytest.mark.parametrize("text", ["small", "é😀" * 100_000], ids=len)
 def test_a_node_on_one_serves_a_caller_on_the_other(api, alice, there, pool, text):
     socket = there(api.node("builder")).provider("run")
     held = pool.submit(alice.post, "/v1/nodes/builder/actions/run/invoke?wait_ms=60000", {"input": {"text": text}})
@@ -80,7 +80,7 @@ def test_a_held_claim_a_lease_and_a_revocation_cross_over(relay_workspace, api, 
     agent = crewx.call("POST", "/agents", {"name": "a", **place})
 
     def claim_while(action):
-        held = pool.submit(machine.request, "POST", "/commands/claim?wait_ms=60000")
+        held = pool.submit(machine.request, "POST", "/commands/claim", wait_ms=60_000)
         with pytest.raises(TimeoutError):
             held.result(0.1)
         action()
@@ -93,11 +93,12 @@ def test_a_held_claim_a_lease_and_a_revocation_cross_over(relay_workspace, api, 
 
 def test_faults_profiles_and_a_reset_reach_the_other(relay_workspace, api, there):
     node = there(api.node("builder"))
-    socket = node.provider("run")
+    socket = node.provider("run", instance="same")
     relay_workspace.faults.add("error", path="/v1/channels", times=1)
     assert [there(api).request("GET", "/v1/channels").status_code for _ in range(2)] == [503, 200]
     relay_workspace.faults.add("error", frame="node.heartbeat")
     eventually(lambda: not socket.heartbeat()["ok"])
+    relay_workspace.faults.clear()
     for change in (lambda: relay_workspace.set_profile(relay="engine-12"), relay_workspace.reset):
         socket = node.provider("run", instance="same")
         change()

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -330,3 +331,15 @@ def test_loopback_traffic_ignores_proxy_variables(relay_workspace, proxy, node, 
     gate.release.set()
     relay_workspace.serve(node)
     assert (relay_workspace.invoke("run").output, proxy.refused) == (1, 0)
+
+
+def test_a_node_that_restarts_before_its_old_socket_is_noticed_gone_gets_in(relay_workspace, api):
+    node = api.node("builder")
+    old = node.provider("run", provider="builder")
+    relay_workspace.connection = Connection(relay_workspace.url, node_token=node.token)
+    with ThreadPoolExecutor(1) as pool:
+        serving = pool.submit(relay_workspace.serve, define_node(name="builder", capabilities={"run": lambda: 1}))
+        relay_workspace.wait_until(lambda: relay_workspace.journal.entries(frame="error"))
+        old.close()
+        serving.result()
+    assert relay_workspace.invoke("run").output == 1
