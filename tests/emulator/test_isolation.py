@@ -5,7 +5,6 @@ import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -14,20 +13,8 @@ from broker_emulator.core.tables import Table
 from broker_emulator.relay.service import ENDPOINTS
 from broker_emulator.testing import Emulator
 from support.api import Api
+from support.furniture import NAMES, SCOPES, furnish
 
-SCOPES = [
-    "stream",
-    "messages",
-    "threads",
-    "dms",
-    "channels",
-    "search",
-    "agents",
-    "nodes",
-    "deliveries",
-    "activity",
-    "reactions",
-]
 ROUTES = pytest.mark.parametrize("endpoint", ENDPOINTS, ids=lambda endpoint: f"{endpoint.method} {endpoint.path}")
 SECRET = "xyzzy"
 
@@ -53,42 +40,6 @@ def rows(database, workspace_id):
             for row in connection.execute(f'SELECT * FROM "{table}" WHERE workspace_id = {mark}', [workspace_id])
             if row[1] != "journal"
         )
-
-
-def furnish(owner, word):
-    """One of everything. Two workspaces get the same names; `word` goes in their free text."""
-    alice, bob = owner.agent("alice", persona=word), owner.agent("bob", metadata={"note": word})
-    node = owner.node("builder", node_id="node_1", version=word)
-    socket = node.provider({"name": "run", "global": True}, "spawn:claude", version=word)
-    owner.post("/v1/nodes/builder/agents", {"agent_name": "bob"})
-    owner.patch("/v1/workspace", {"system_prompt": word})
-    alice.post("/v1/channels", {"name": "ops", "topic": word})
-    bob.post("/v1/channels/ops/join")
-    alice.post("/v1/agents/alice/events", {"type": "log", "payload": {"line": word}})
-    message = bob.say(f"hello @alice {word}", "ops")["id"]
-    alice.post(f"/v1/messages/{message}/reactions", {"emoji": word})
-    group = bob.post("/v1/dm/group", {"participants": ["alice"], "name": word})["id"]
-    bob.post(f"/v1/dm/{group}/messages", {"text": f"hello {word}"})
-    observer, hook = (
-        owner.observer(*SCOPES, include_dms=True),
-        owner.post("/v1/webhooks", {"channel": "ops", "name": word}),
-    )
-    ids = {
-        "messages": message,
-        "dm": group,
-        "deliveries": f"del_{message}_{alice.id}",
-        "invocations": alice.invoke("run", {"note": word})["invocation_id"],
-        "triggers": owner.post("/v1/triggers", {"action_name": "run", "pattern": word})["id"],
-        "observer-tokens": observer.id,
-        "webhooks": hook["webhook_id"],
-        "hooks": hook["webhook_id"],
-    }
-    callers = {"W": owner, "A": alice, "N": node, "O": observer, "": owner.with_token(hook["token"])}
-    return SimpleNamespace(ids=ids, callers=callers, socket=socket, alice=alice, bob=bob)
-
-
-NAMES = {"nodes": "builder", "agents": "alice", "channels": "ops", "actions": "run", "providers": "tools"}
-NAMES |= {"reactions": "x", "participants": "alice", "by-name": "none"}
 
 
 def call(caller, endpoint, ids, agent_id):
