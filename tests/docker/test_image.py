@@ -1,5 +1,6 @@
 """The image by itself, and `EmulatorContainer` on it."""
 
+import gc
 import socket
 
 import pytest
@@ -11,6 +12,13 @@ from support import eventually, pages
 from support.containers import IMAGE, docker, documented, inspect
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(300)]
+
+
+@pytest.fixture(autouse=True)
+def _no_leaks():
+    """An unclosed socket then fails the test that left it, and not a later one."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture
@@ -107,15 +115,18 @@ def test_the_default_image_is_never_pulled(monkeypatch):
         EmulatorContainer(absent).start()
 
 
-def test_no_engine_and_no_cleaner_are_explained(monkeypatch, tmp_path):
-    from testcontainers.core.config import testcontainers_config
-
+def test_no_engine_and_no_cleaner_are_explained(shell, tmp_path):
+    """In a process of its own, since testcontainers and Docker's library leave a socket open when these fail."""
+    script = (
+        "from broker_emulator.core.errors import EmulatorError\n"
+        "from broker_emulator.testing import EmulatorContainer\n"
+        f"try: EmulatorContainer({IMAGE!r}).start()\n"
+        "except EmulatorError as error: print(error)"
+    )
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(testcontainers_config, "ryuk_image", "{}:{}/ryuk:1".format(*closed.getsockname()))
-        monkeypatch.setattr(testcontainers_config, "_ryuk_disabled", False)
-        with pytest.raises(EmulatorError, match="TESTCONTAINERS_RYUK_DISABLED=true"):
-            EmulatorContainer(IMAGE).start()
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
-    with pytest.raises(EmulatorError, match="No Docker engine answers"):
-        EmulatorContainer(IMAGE).start()
+        shell.env["RYUK_CONTAINER_IMAGE"] = "{}:{}/ryuk:1".format(*closed.getsockname())
+        del shell.env["TESTCONTAINERS_RYUK_DISABLED"]
+        assert "TESTCONTAINERS_RYUK_DISABLED=true" in shell.run("python", "-c", script).stdout
+    shell.env["DOCKER_HOST"] = f"unix://{tmp_path}/absent.sock"
+    assert "No Docker engine answers" in shell.run("python", "-c", script).stdout
