@@ -38,7 +38,9 @@ async def _node(session: aiohttp.ClientSession, node: dict, offset: float) -> No
 
 
 async def _crewx(session: aiohttp.ClientSession, method: str, path: str, token: str, body: dict | None = None) -> dict:
-    async with session.request(method, f"/api{path}", json=body, headers={"authorization": f"Bearer {token}"}) as answer:
+    async with session.request(
+        method, f"/api{path}", json=body, headers={"authorization": f"Bearer {token}"}
+    ) as answer:
         answer.raise_for_status()
         return await answer.json()
 

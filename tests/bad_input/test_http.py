@@ -1,6 +1,7 @@
 """schemathesis on every route, in a workspace with one of everything: never a 500, and always a cause."""
 
 import re
+from functools import partial
 
 import pytest
 import schemathesis
@@ -13,8 +14,8 @@ from broker_emulator.control.routes import router
 from broker_emulator.crewx import service as crewx
 from broker_emulator.relay import service as relay
 from support.crew import Crew
-from support.furniture import NAMES, furnish
-from support.spoiling import AWKWARD, examples
+from support.furniture import NAMES, furnish, valid_body
+from support.spoiling import AWKWARD, examples, spoiled
 
 pytestmark = pytest.mark.slow
 
@@ -61,14 +62,18 @@ def with_known_words(schema):
     return {key: with_known_words(value) for key, value in schema.items()}
 
 
-def fuzz(document, method, path, callers, ids, count=40):
+def fuzz(document, method, path, callers, ids, valid=lambda caller: None):
     operation = schemathesis.openapi.from_dict(with_known_words(document))[path][method]
     cases = operation.as_strategy(GenerationMode.POSITIVE) | operation.as_strategy(GenerationMode.NEGATIVE)
     answered = []
 
-    @examples(count)
-    @given(cases, st.sampled_from(callers), st.integers(0, 4))
-    def check(case, caller, real_ids):
+    @examples(40)
+    @given(cases, st.sampled_from(callers), st.integers(0, 4), st.data())
+    def check(case, caller, real_ids, data):
+        if isinstance(case.body, dict) and (usual := valid(caller)) and data.draw(st.booleans()):
+            # Mostly valid, so that it gets past the look-ups to the work itself.
+            own = {key: usual[key] for key in operation.body[0].definition["schema"]["properties"] if key in usual}
+            case.body = data.draw(spoiled(case.body | own))
         for part, name in re.findall(r"([\w-]+)/\{(\w+)\}", path):
             if real_ids or name == "slug" or part == "workspaces":
                 case.path_parameters = (case.path_parameters or {}) | {name: ids.get(part, "none")}
@@ -88,7 +93,14 @@ def fuzz(document, method, path, callers, ids, count=40):
 def test_a_relay_route(api, endpoint):
     made = furnish(api, "word")
     callers = [made.callers[letter] for letter in endpoint.who or [""]]
-    fuzz(describe(endpoint), endpoint.method, endpoint.path, callers, NAMES | made.ids)
+    fuzz(
+        describe(endpoint),
+        endpoint.method,
+        endpoint.path,
+        callers,
+        NAMES | made.ids,
+        partial(valid_body, path=endpoint.path, agent_id=made.alice.id),
+    )
 
 
 def crewx_furniture(workspace, api):
@@ -98,13 +110,22 @@ def crewx_furniture(workspace, api):
     command = machine.claim()
     ids = {"workspaces": workspace.slug, "agents": agent.id, "machines": machine.id}
     ids |= {"commands": command["id"], "runs": command["run_id"]}
-    return {"machine": machine.api, "run": machine.runner(command).api, "admin": admin.api}, ids
+    body = admin.enrollment() | {"lease_id": command["lease_id"], "status": "failed", "machine_id": machine.id}
+    body |= {"folder_id": "f", "adapter": "a", "permission": "p", "reason": "crashed", "text": "x"}
+    return {"machine": machine.api, "run": machine.runner(command).api, "admin": admin.api}, ids, body
 
 
 @pytest.mark.parametrize("endpoint", crewx.ENDPOINTS, ids=lambda endpoint: f"{endpoint.method} {endpoint.path}")
 def test_a_crewx_route(relay_workspace, api, endpoint):
-    callers, ids = crewx_furniture(relay_workspace, api)
-    fuzz(describe(endpoint), endpoint.method, endpoint.path, [callers.get(endpoint.who, callers["admin"])], ids)
+    callers, ids, body = crewx_furniture(relay_workspace, api)
+    fuzz(
+        describe(endpoint),
+        endpoint.method,
+        endpoint.path,
+        [callers.get(endpoint.who, callers["admin"])],
+        ids,
+        lambda _: body,
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from broker_emulator.core.tables import Table
 from broker_emulator.relay.service import ENDPOINTS
 from broker_emulator.testing import Emulator
 from support.api import Api
-from support.furniture import NAMES, SCOPES, furnish
+from support.furniture import NAMES, SCOPES, furnish, valid_body
 
 ROUTES = pytest.mark.parametrize("endpoint", ENDPOINTS, ids=lambda endpoint: f"{endpoint.method} {endpoint.path}")
 SECRET = "xyzzy"
@@ -45,31 +45,7 @@ def rows(database, workspace_id):
 def call(caller, endpoint, ids, agent_id):
     """A request that is valid for any route, with the given ids in its path."""
     path = re.sub(r"([\w-]+)/\{\w+\}", lambda part: f"{part[1]}/{(NAMES | ids)[part[1]]}", endpoint.path)
-    body = {
-        "name": "bob" if "release" in path else "fresh",
-        "text": "x",
-        "to": "bob",
-        "emoji": "x",
-        "topic": "x",
-        "agent_name": "bob",
-        "participants": ["bob"],
-        "channel": "ops",
-        "cli": "claude",
-        "task": "x",
-        "expected_agent_id": agent_id,
-        "actor": "x",
-        "reason": "x",
-        "session_ref": "x",
-        "action_name": "run",
-        "scopes": ["stream:read"],
-        "description": "x",
-        "handler_agent": "alice",
-        "available_at": "2040-01-01T00:00:00Z",
-        "delete_agent": True,
-        **({"from": "alice"} if caller.token.startswith("nt_") else {}),
-        **({"type": "log"} if path.endswith("/events") else {}),
-        **({"node_id": "x"} if path.endswith("/takeover") else {}),
-    }
+    body = valid_body(caller, path, agent_id)
     response = caller.request(
         endpoint.method, path, None if endpoint.method == "GET" else body, params={"q": "hello", "force": "true"}
     )

@@ -51,3 +51,32 @@ def furnish(owner, word):
 
 NAMES = {"nodes": "builder", "agents": "alice", "channels": "ops", "actions": "run", "providers": "tools"}
 NAMES |= {"reactions": "x", "participants": "alice", "by-name": "none"}
+
+
+def valid_body(caller, path, agent_id):
+    """One that any route takes."""
+    return {
+        "name": "bob" if "release" in path else "fresh",
+        "text": "x",
+        "to": "bob",
+        "emoji": "x",
+        "topic": "x",
+        "agent_name": "bob",
+        "participants": ["bob"],
+        "channel": "ops",
+        "cli": "claude",
+        "task": "x",
+        "expected_agent_id": agent_id,
+        "actor": "x",
+        "reason": "x",
+        "session_ref": "x",
+        "action_name": "run",
+        "scopes": ["stream:read"],
+        "description": "x",
+        "handler_agent": "alice",
+        "available_at": "2040-01-01T00:00:00Z",
+        "delete_agent": True,
+        **({"from": "alice"} if caller.token.startswith("nt_") else {}),
+        **({"type": "log"} if path.endswith("/events") else {}),
+        **({"node_id": "x"} if path.endswith("/takeover") else {}),
+    }

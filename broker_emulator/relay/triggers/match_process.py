@@ -12,6 +12,7 @@ import mmap
 import signal
 import socket
 import sys
+from contextlib import suppress
 from functools import lru_cache
 
 import regress
@@ -35,4 +36,5 @@ def main(socket_fd: int, progress_fd: int, seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))
+    with suppress(ConnectionError):  # the emulator was killed
+        main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))
