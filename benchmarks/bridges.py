@@ -3,6 +3,7 @@
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -12,6 +13,7 @@ from broker_emulator.testing import Bridge
 from broker_emulator.testing.crewx import CrewX
 
 GOAL_MS, GOAL_MIB, GOAL_CPU_PERCENT = 100, 60, 0.5
+GOAL_STATUS_MS = 500
 IDLE_SECONDS = 30
 SAMPLES = {"current": (15, 0.5), "previous": (7, 10)}
 """How many starts, and how long the daemon is idle before each. Polling needs that long to back off."""
@@ -51,9 +53,8 @@ def run() -> bool:
                 time.sleep(IDLE_SECONDS)
                 cpu = (processes.cpu_seconds(daemon) - before) / IDLE_SECONDS * 100
                 medians = [load.p50(list(column)) for column in zip(*samples, strict=True)]
-                started = time.perf_counter()
-                bridge.run("status")
-                rows.append([profile, *medians, (time.perf_counter() - started) * 1000, processes.rss_mib(daemon), cpu])
+                status = load.median_ms(partial(bridge.run, "status"), 7)
+                rows.append([profile, *medians, status, processes.rss_mib(daemon), cpu])
     print("Bridge, with the scripted agent (median ms)\n")
     headings = ["Server", "Start to runner", "Start to running", "Message and answer", "Stop", "`status`"]
     load.print_table(
@@ -62,5 +63,6 @@ def run() -> bool:
     )
     met = rows[0][1] <= GOAL_MS and all(row[-2] < GOAL_MIB and row[-1] < GOAL_CPU_PERCENT for row in rows)
     goal = f"a runner within {GOAL_MS} ms, and idle under {GOAL_MIB} MiB and {GOAL_CPU_PERCENT}% of a core"
-    print(f"Goal, {goal}: {'met' if met else 'MISSED'}\n")
-    return met
+    return load.goals(
+        (goal, met), (f"`status` within {GOAL_STATUS_MS} ms", all(row[-3] <= GOAL_STATUS_MS for row in rows))
+    )

@@ -93,6 +93,4 @@ async def run() -> bool:
         ["Most MiB", "CPU % of a core", "Seen offline", "Invoke p50 ms", "p99 ms"],
         [[round(memory), round(cpu), offline, load.p50(durations), load.percentile(durations, 0.99)]],
     )
-    met = memory < GOAL_MIB and not offline
-    print(f"Goal, under {GOAL_MIB} MiB with none offline: {'met' if met else 'MISSED'}\n")
-    return met
+    return load.goals((f"under {GOAL_MIB} MiB with none offline", memory < GOAL_MIB and not offline))

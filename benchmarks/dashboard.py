@@ -112,5 +112,4 @@ def run() -> bool:
         rows = uvloop.run(_measure(lab))
     load.print_table(["Page", "First read, ms", "p50 ms", f"Slowest of {_READS} more, ms"], rows)
     met = max(max(row[1:]) for row in rows) <= GOAL_MS
-    print(f"Goal, every read of every page within {GOAL_MS} ms: {'met' if met else 'MISSED'}\n")
-    return met
+    return load.goals((f"every read of every page within {GOAL_MS} ms", met))

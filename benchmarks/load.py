@@ -23,6 +23,15 @@ def p50(seconds: list[float]) -> float:
     return statistics.median(seconds) * 1000
 
 
+def median_ms(call, count: int) -> float:
+    durations = []
+    for _ in range(count):
+        started = time.perf_counter()
+        call()
+        durations.append(time.perf_counter() - started)
+    return p50(durations)
+
+
 async def on_tasks(call: Callable[[int], Awaitable], concurrency: int, seconds: float) -> list[float]:
     """Each call's duration."""
     numbers, durations, end = itertools.count(), [], time.perf_counter() + seconds
@@ -69,3 +78,11 @@ def print_table(headings: list[str], rows: list[list]) -> None:
     for row in [headings, ["---"] * len(headings), *rows]:
         print("|", " | ".join(f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in row), "|")
     print(flush=True)
+
+
+def goals(*checks: tuple[str, bool]) -> bool:
+    """Print whether each is met, and give whether all are."""
+    for goal, met in checks:
+        print(f"Goal, {goal}: {'met' if met else 'MISSED'}")
+    print(flush=True)
+    return all(met for _, met in checks)

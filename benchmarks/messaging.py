@@ -8,6 +8,7 @@ import time
 from benchmarks import load, processes
 
 GOAL_READ_MS = 10
+GOAL_TRIGGER_MS = 8
 SIZES = (10_000, 100_000)
 _WORDS = [f"w{rank}" for rank in range(1, 5001)]
 _WEIGHTS = list(itertools.accumulate(1 / rank for rank in range(1, 5001)))  # as in prose: w1 is in most messages
@@ -110,11 +111,12 @@ async def _reads() -> tuple[list[list], float]:
 
 async def run() -> bool:
     print("Posting\n")
-    rows = [await _fan_out(100), await _fan_out(1000), await _trigger(10), await _trigger(1000)]
-    load.print_table(["One at a time", "p50 ms", "p99 ms"], rows)
+    posts = [await _fan_out(100), await _fan_out(1000), *[await _trigger(count) for count in (10, 1000, 10_000)]]
+    load.print_table(["One at a time", "p50 ms", "p99 ms"], posts)
     rows, slowest = await _reads()
     print("Reading\n")
     load.print_table(["p50 ms", *(f"{size:,} messages" for size in SIZES)], rows)
-    met = slowest <= GOAL_READ_MS
-    print(f"Goal, reads within {GOAL_READ_MS} ms at {SIZES[-1]:,} messages: {'met' if met else 'MISSED'}\n")
-    return met
+    return load.goals(
+        (f"reads within {GOAL_READ_MS} ms at {SIZES[-1]:,} messages", slowest <= GOAL_READ_MS),
+        (f"a handler within {GOAL_TRIGGER_MS} ms of a post, with 1,000 triggers", posts[3][1] <= GOAL_TRIGGER_MS),
+    )

@@ -89,12 +89,14 @@ class Lab:
 
 
 @contextmanager
-def lab() -> Iterator[Lab]:
-    with tempfile.TemporaryDirectory() as home:
-        env = {"PATH": os.environ["PATH"], "RELAYLAB_HOME": home}
-        cli = (sys.executable, "-m", "broker_emulator")
-        with running(*cli, "serve", "--port", "0", env=env, stdout=subprocess.PIPE) as server:
-            server.stdout.readline()
-            (found,) = discovery.every(Path(home))
+def lab(db: str | None = None, home: Path | None = None) -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory() as scratch:
+        home = home or Path(scratch)
+        env = {"PATH": os.environ["PATH"], "RELAYLAB_HOME": str(home)}
+        serve = (sys.executable, "-m", "broker_emulator", "serve", "--port", "0", *(("--db", db) if db else ()))
+        with running(*serve, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+            if not server.stdout.readline():
+                raise SystemExit("The emulator did not start")
+            found = discovery.every(home)[0]
             env["RELAY_BASE_URL"] = found.url
-            yield Lab(server, Path(home), env, found.url, found.api_key, found.admin_token, found.workspace_id)
+            yield Lab(server, home, env, found.url, found.api_key, found.admin_token, found.workspace_id)

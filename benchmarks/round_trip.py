@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import NamedTuple
 
 import psutil
 
@@ -19,6 +20,7 @@ from benchmarks.celery_app import make_app
 from relay_sdk.fleet import Connection, Workspace
 
 GOAL_RATIO = 2
+GOAL_SDK_RATIO = 1
 GOAL_MIB = 100
 
 
@@ -32,10 +34,11 @@ def check(result: object, sent: dict) -> None:
 
 
 @asynccontextmanager
-async def over_http(size: int):
-    with processes.lab() as lab, lab.node() as node:
-        async with load.api(lab.url) as api:
-            token = (await api("POST", "/v1/agents", lab.api_key, {"name": "caller"}))["token"]
+async def over_http(size: int, start=processes.lab, second: processes.Lab | None = None):
+    """With `second`, the caller uses that replica."""
+    with start() as lab, lab.node() as node:
+        async with load.api((second or lab).url) as api:
+            token = (await api("POST", "/v1/agents", lab.api_key, {"name": f"caller-{time.time_ns()}"}))["token"]
 
             async def call(n: int) -> None:
                 sent = payload(n, size)
@@ -46,8 +49,8 @@ async def over_http(size: int):
 
 
 @asynccontextmanager
-async def over_sdk(size: int):
-    with processes.lab() as lab, lab.node() as node:
+async def over_sdk(size: int, start=processes.lab):
+    with start() as lab, lab.node() as node:
         async with Workspace(Connection(lab.url, lab.api_key, home=lab.home)) as workspace:
 
             async def call(n: int) -> None:
@@ -86,7 +89,15 @@ CELERY, HTTP, SDK = "Celery on Redis", "Relay Lab, HTTP (aiohttp)", "Relay Lab, 
 SYSTEMS = {HTTP: over_http, CELERY: celery, SDK: over_sdk}
 
 
-async def measure(system, size: int, seconds: float) -> list[float]:
+class Figures(NamedTuple):
+    rate: float
+    p50: float
+    p99: float
+    cpu: float
+    memory: float
+
+
+async def measure(system, size: int, seconds: float) -> Figures:
     async with system(size) as (drive, server, worker):
         await drive(load.CONCURRENCY, seconds / 4)
         alone = await drive(1, seconds)
@@ -95,7 +106,16 @@ async def measure(system, size: int, seconds: float) -> list[float]:
         calls = len(await drive(load.CONCURRENCY, seconds))
         elapsed, cpu = time.perf_counter() - started, processes.cpu_seconds(everyone) - cpu
         memory = processes.rss_mib(processes.family(server))
-    return [calls / elapsed, load.p50(alone), load.percentile(alone, 0.99), cpu / calls * 1000, memory]
+    return Figures(calls / elapsed, load.p50(alone), load.percentile(alone, 0.99), cpu / calls * 1000, memory)
+
+
+async def compare(systems: dict, size: int, rounds: int, seconds: float) -> dict[str, Figures]:
+    """Each round measures every system. Gives the medians."""
+    samples = {name: [] for name in systems}
+    for _ in range(rounds):
+        for name, system in systems.items():
+            samples[name].append(await measure(system, size, seconds))
+    return {name: Figures(*map(statistics.median, zip(*rows, strict=True))) for name, rows in samples.items()}
 
 
 async def run(rounds: int, seconds: float) -> bool:
@@ -103,22 +123,21 @@ async def run(rounds: int, seconds: float) -> bool:
         raise SystemExit("The comparison needs redis-server on the PATH (Debian: apt-get install redis-server)")
     met = True
     for size, repeats in ((200, rounds), (20_000, 1)):
-        samples = {name: [] for name in SYSTEMS}
-        for _ in range(repeats):
-            for name, system in SYSTEMS.items():
-                samples[name].append(await measure(system, size, seconds))
-        medians = {
-            name: [statistics.median(column) for column in zip(*rows, strict=True)] for name, rows in samples.items()
-        }
+        medians = await compare(SYSTEMS, size, repeats, seconds)
+        ours, sdk, theirs = medians[HTTP], medians[SDK], medians[CELERY]
         print(f"Round trip, {size:,}-byte payload (median of {repeats})\n")
         load.print_table(
             ["System", "calls/s at 32", "against Celery", "p50 ms at 1", "p99 ms at 1", "CPU ms a call", "server MiB"],
             [
-                [name, f"{rate:,.0f}", f"{rate / medians[CELERY][0]:.1f}x", p50, p99, cpu, f"{memory:.0f}"]
+                [name, f"{rate:,.0f}", f"{rate / theirs.rate:.1f}x", p50, p99, cpu, f"{memory:.0f}"]
                 for name, (rate, p50, p99, cpu, memory) in medians.items()
             ],
         )
         if size == 200:
-            met = medians[HTTP][0] >= GOAL_RATIO * medians[CELERY][0] and medians[HTTP][4] <= GOAL_MIB
-            print(f"Goal, {GOAL_RATIO}x Celery's calls/s within {GOAL_MIB} MiB: {'met' if met else 'MISSED'}\n")
+            met = load.goals(
+                (f"{GOAL_RATIO}x Celery's calls/s", ours.rate >= GOAL_RATIO * theirs.rate),
+                (f"within {GOAL_MIB} MiB", ours.memory <= GOAL_MIB),
+                (f"{GOAL_SDK_RATIO}x through the SDK", sdk.rate >= GOAL_SDK_RATIO * theirs.rate),
+                ("a p50 below Celery's", ours.p50 < theirs.p50),
+            )
     return met

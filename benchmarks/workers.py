@@ -72,5 +72,4 @@ async def run() -> bool:
     )
     met = max(row[1] - row[0] for row in (alone, crowded)) <= GOAL_MS and each < GOAL_MIB
     print(f"An idle worker adds {each:.2f} MiB to the node's {before:.0f} MiB.")
-    print(f"Goal, at most {GOAL_MS} ms added and under {GOAL_MIB} MiB a worker: {'met' if met else 'MISSED'}\n")
-    return met
+    return load.goals((f"at most {GOAL_MS} ms added and under {GOAL_MIB} MiB a worker", met))

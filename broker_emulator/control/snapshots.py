@@ -106,7 +106,7 @@ def parse(data: bytes) -> Json:
         raise _invalid(f"it is not JSON: {error}") from None
     if not isinstance(value, dict) or not isinstance(format := value.get("format"), int):
         raise _invalid("it is not a snapshot, since it has no `format`")
-    if format != FORMAT:
+    if format > FORMAT:
         raise _invalid(f"it has format {format}, and this Relay Lab reads format {FORMAT}. Upgrade.")
     try:
         snapshot: Json = _shape().validate_python(value)

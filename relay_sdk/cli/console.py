@@ -1,5 +1,6 @@
 """What the commands share: options, output and exit codes."""
 
+import gc
 import json
 import re
 import sys
@@ -63,6 +64,9 @@ def _top_level(
 
 def run(app: typer.Typer, name: str, *, also: type[Exception] | tuple[()] = ()) -> None:
     """The SDK's errors, and those of the type `also`, end the command with their message and no traceback."""
+    gc.set_threshold(20_000)  # imports make no garbage, and at the default a tenth of their time goes on looking for it
+    # Where click and rich are installed, httpx imports its own command line with them. This tells it that they are not.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         app(prog_name=name)
     except also as error:

@@ -1,3 +1,3 @@
 """The release of Relay Lab, as its nodes and its emulator report it."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
