@@ -8,7 +8,7 @@ import sqlite3
 
 import uvloop
 
-from benchmarks import bridges, capacity, dashboard, interfaces, messaging, round_trip, stores, workers
+from benchmarks import bridges, capacity, compose, dashboard, interfaces, messaging, round_trip, stores, workers
 
 PARTS = {
     "round-trip": lambda: round_trip.run(options.rounds, options.seconds),
@@ -19,10 +19,13 @@ PARTS = {
     "interfaces": interfaces.run,
     "dashboard": dashboard.run,
     "capacity": capacity.run,
+    "compose": compose.run,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
+parser.add_argument(
+    "parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all but compose, which needs Docker"
+)
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--seconds", type=float, default=3, help="the length of each measurement of the round trip")
 options = parser.parse_args()
@@ -31,6 +34,6 @@ if unknown := set(options.parts) - set(PARTS):
 
 print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, ", end="")
 print(f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}\n")
-started = (PARTS[part]() for part in options.parts or PARTS)
+started = (PARTS[part]() for part in options.parts or [part for part in PARTS if part != "compose"])
 met = [uvloop.run(each) if inspect.iscoroutine(each) else each for each in started]
 raise SystemExit(0 if all(met) else 1)

@@ -1,4 +1,4 @@
-"""python -m benchmarks.compose: how long the compose workspace takes to become healthy, from a built image."""
+"""How long the compose workspace takes to become healthy, from a built image."""
 
 import os
 import secrets
@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import time
 
+from benchmarks import load
 from benchmarks.processes import ROOT
 
 GOAL_SECONDS = 15
@@ -35,10 +36,4 @@ def run() -> bool:
             compose("down", "--volumes")
     for name, taken in times.items():
         print(f"`up --wait` {name}: median {statistics.median(taken):.1f} s, slowest {max(taken):.1f} s of {ROUNDS}")
-    met = max(map(max, times.values())) <= GOAL_SECONDS
-    print(f"The goal of {GOAL_SECONDS} s is {'met' if met else 'MISSED'}")
-    return met
-
-
-if __name__ == "__main__":
-    raise SystemExit(0 if run() else 1)
+    return load.goals((f"healthy within {GOAL_SECONDS} s", max(map(max, times.values())) <= GOAL_SECONDS))

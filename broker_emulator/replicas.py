@@ -25,13 +25,15 @@ logger = logging.getLogger("broker_emulator")
 _CHECK_SECONDS = 1
 
 
-async def in_each_workspace(runtime: Runtime, operation: Callable[[Tx], None]) -> None:
+async def in_each_workspace(runtime: Runtime, operation: Callable[[Tx], None]) -> bool:
+    """Says whether it worked in all. A failure in one, which the store logs, keeps it from none of the others."""
+    worked = True
     for workspace in await runtime.store.run(lambda tx: tx.run(workspaces.EVERY)):
         try:
             await runtime.store.run(operation, workspace.workspace_id)
         except Refusal as refusal:
-            if refusal.code != "workspace_not_found":
-                raise
+            worked &= refusal.code == "workspace_not_found"
+    return worked
 
 
 class Replica:
@@ -40,6 +42,7 @@ class Replica:
         self._database = database
         self._lost = asyncio.Event()
         self._behind = True
+        self._live: set[int] = set()
         database.on_effects, database.on_lost = runtime.release, self._on_lost
 
     def _on_lost(self) -> None:
@@ -50,12 +53,17 @@ class Replica:
         self._lost.set()
 
     async def run(self) -> None:
+        reported = None
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._lost.wait(), _CHECK_SECONDS)
             self._lost.clear()
-            with suppress(self._database.error, Refusal):
+            try:
                 await self.check()
+                reported = None
+            except (self._database.error, OSError, Refusal) as error:
+                if reported != (reported := str(error)):
+                    logger.error("The database cannot be used yet: %s", error)
 
     async def check(self) -> None:
         database, runtime = self._database, self._runtime
@@ -63,20 +71,19 @@ class Replica:
         if not database.connected:
             database.connect()
             logger.warning("Connected to the database again")
-        live = database.live_replicas()
-        self._behind |= bool(database.heard_from - live)
-        database.heard_from = set(live)
+        self._live = database.live_replicas()
+        self._behind |= bool(database.heard_from - self._live)
+        database.heard_from = set(self._live)
         if self._behind:
-
-            def is_gone(connection_id: str) -> bool:
-                owner = replica_of(connection_id)
-                return connection_id not in runtime.sockets if owner == database.replica else owner not in live
-
-            self._behind = False
+            worked, self._behind = False, False
             try:
-                await in_each_workspace(runtime, partial(clock.resume, is_gone=is_gone))
-            except Refusal:
-                self._behind = True
-                raise
-            for nudge in runtime.nudges.values():
-                nudge.set()
+                worked = await in_each_workspace(runtime, partial(clock.resume, is_gone=self._is_gone))
+            finally:
+                self._behind |= not worked
+                for nudge in runtime.nudges.values():
+                    nudge.set()
+
+    def _is_gone(self, connection_id: str) -> bool:
+        if (owner := replica_of(connection_id)) == self._database.replica:
+            return connection_id not in self._runtime.sockets
+        return owner not in self._live and owner not in self._database.live_replicas()  # it may just have joined

@@ -71,6 +71,8 @@ def compat(
     if not rows or len({(row.client, row.service) for row in rows}) < len(rows):
         fail("Give at least one --node or --bridge, each with a name of its own", Exit.USAGE)
     note(f"Trying {len(rows)} clients on each generation of their server...")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     cells = matrix.run(rows, timeout)
     if junit is not None:
         junit.write(report.junit(cells))

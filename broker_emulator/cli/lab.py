@@ -163,7 +163,7 @@ def advance(
 
 @snapshot.command()
 def save(file: Path, url: Which = None, workspace: Where = None) -> None:
-    """Write the workspace's data to a JSON file. It holds no token."""
+    """Write the workspace's data to a JSON file."""
     with _lab(url, workspace) as lab:
         lab.save_snapshot(file)
 

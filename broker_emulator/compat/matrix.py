@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -73,9 +74,9 @@ def columns(service: str) -> list[Column]:
     ]
 
 
-def _run_cell(emulator: Emulator, row: Row, column: Column, patience: float) -> Cell:
+def _run_cell(emulator: Emulator, row: Row, column: Column, patience: float, interrupted: threading.Event) -> Cell:
     cell, started = Cell(row.client, row.service, column.title, "works"), time.monotonic()
-    with trial(emulator, column, patience) as each:
+    with trial(emulator, column, patience, interrupted) as each:
         try:
             if refusal := row.story(each, row.command):
                 cell.result, cell.detail = "refused", refusal
@@ -88,11 +89,12 @@ def _run_cell(emulator: Emulator, row: Row, column: Column, patience: float) -> 
 
 
 def run(rows: Sequence[Row], patience: float) -> list[Cell]:
+    """A KeyboardInterrupt gets out only once every client has been stopped."""
+    interrupted = threading.Event()
     with Emulator() as emulator, ThreadPoolExecutor(min((os.cpu_count() or 1) + 1, 8)) as pool:
         try:
-            cells = [
-                pool.submit(_run_cell, emulator, r, column, patience) for r in rows for column in columns(r.service)
-            ]
-            return [cell.result() for cell in cells]
+            places = [(row, column) for row in rows for column in columns(row.service)]
+            return list(pool.map(lambda place: _run_cell(emulator, place[0], place[1], patience, interrupted), places))
         finally:
+            interrupted.set()
             pool.shutdown(cancel_futures=True)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ class Trial:
     column: Column
     folder: Path
     patience: float
+    interrupted: threading.Event
     process: subprocess.Popen[bytes] | None = None
 
     @property
@@ -69,6 +71,8 @@ class Trial:
 
     def wait(self, condition: Callable[[], T | None], problem: str) -> T:
         def met() -> T | None:
+            if self.interrupted.is_set():
+                raise Broken("it was interrupted")
             status = self.process and self.process.poll()
             if not (result := condition()) and status is not None:
                 raise Broken(f"it exited with status {status}")
@@ -94,12 +98,12 @@ class Trial:
 
 
 @contextmanager
-def trial(emulator: Emulator, column: Column, patience: float) -> Iterator[Trial]:
+def trial(emulator: Emulator, column: Column, patience: float, interrupted: threading.Event) -> Iterator[Trial]:
     with (
         tempfile.TemporaryDirectory(prefix="compat-", ignore_cleanup_errors=True) as folder,
         emulator.workspace("compat", **{f"{column.service}_profile": column.before}) as workspace,
     ):
-        made = Trial(workspace, column, Path(folder).resolve(), patience)
+        made = Trial(workspace, column, Path(folder).resolve(), patience, interrupted)
         made.ledger.touch()
         try:
             yield made

@@ -23,7 +23,7 @@ from broker_emulator.relay.tables import Agent, Channel, Trigger
 from broker_emulator.relay.triggers import routes as triggers
 from broker_emulator.relay.workspaces import found, furnish
 from relay_sdk.wire.codec import Json
-from relay_sdk.wire.names import CHANNEL_RULE, GENERAL, is_channel_name
+from relay_sdk.wire.names import CHANNEL_RULE, is_channel_name
 
 _STORED = "stored"
 _MOST = Field(max_length=10_000)
@@ -79,6 +79,12 @@ class SeedUser(Entry):
     name: Annotated[str, Field(min_length=1, max_length=200)]
     role: Literal["admin", "member"] = "member"
     token: Annotated[str, _token(Kind.USER)] | None = None
+
+    @model_validator(mode="after")
+    def _founder_is_an_admin(self) -> Self:
+        if (self.name, self.role) == (users.FOUNDER, "member"):
+            raise ValueError(f"{self.name!r} is the workspace's first administrator, so its role must be admin")
+        return self
 
 
 class Seed(ChangeWorkspace):
@@ -153,12 +159,12 @@ def _store(tx: Tx, content: Json) -> None:
 
 
 def apply(tx: Tx, seed: Seed) -> None:
-    """Add what is missing, and delete nothing but the tokens of an earlier seed that this one drops."""
+    """Add or update what it names, and delete nothing but the tokens of an earlier seed that this one drops."""
     earlier = _stored(tx)
     _store(tx, _content(tx, seed))
     for hash in set(earlier.tokens) - set(_stored(tx).tokens):
         tx.delete(Token, hash=hash)
-    _plant(tx, Seed.model_validate(seed.hashed(), context=_STORED))
+    _plant(tx, Seed.model_validate(seed.hashed(), context=_STORED), issued=set(earlier.tokens))
 
 
 def start_with(tx: Tx, profiles: ChangeWorkspace) -> None:
@@ -176,46 +182,60 @@ def reset(tx: Tx) -> Json:
         if token.subject_id not in (tx.workspace_id, founder.id):
             tx.delete(Token, hash=token.hash)
     furnish(tx)
-    _plant(tx, _stored(tx))
+    _plant(tx, _stored(tx), issued=set())
     clock.sweep(tx)
     return operations.describe(tx)
+
+
+def token_hashes(tx: Tx) -> set[str]:
+    return set(_stored(tx).tokens)
 
 
 def _stored(tx: Tx) -> Seed:
     return Seed.model_validate(stored.content if (stored := tx.find(StoredSeed)) else {}, context=_STORED)
 
 
-def _plant(tx: Tx, seed: Seed) -> None:
-    """`seed` has hashes for tokens."""
+def _plant(tx: Tx, seed: Seed, issued: set[str]) -> None:
+    """`seed` has hashes for tokens. Those `issued` by an earlier seed may have been revoked or used up, and stay so."""
+
+    def give(key: str, hash: str | None, kind: Kind, subject_id: str, *, is_new: bool = False) -> None:
+        if hash is None:
+            return
+        if tokens.holder_of(tx, hash) not in (None, tx.workspace_id):
+            raise Refusal(409, "token_in_use", f"{key}: another workspace of this emulator has that token")
+        if token := tx.find(Token, hash=hash):
+            tx.update(token, subject_id=token.subject_id if kind == Kind.ENROLLMENT else subject_id)
+        elif is_new or hash not in issued:
+            tx.insert(Token, hash=hash, kind=kind.value, subject_id=subject_id)
+
     operations.configure(tx, seed)
-    _give(tx, "api_key", seed.api_key, Kind.WORKSPACE, tx.workspace_id)
+    give("api_key", seed.api_key, Kind.WORKSPACE, tx.workspace_id)
     for position, each in enumerate(seed.agents):
-        values: Json = {"type": each.type, "persona": each.persona, "meta": each.metadata}
-        agent = tx.find(Agent, name=each.name) or identity.create(tx, each.name, general=True, **values)
-        _give(tx, f"agents.{position}.token", each.token, Kind.AGENT, agent.id)
-    named = [SeedChannel(name=trigger.channel) for trigger in seed.triggers if trigger.channel not in (None, GENERAL)]
+        known = tx.find(Agent, name=each.name)
+        agent = known or identity.create(tx, each.name, general=True)
+        tx.update(agent, type=each.type, persona=each.persona, meta=agent.meta | each.metadata)
+        give(f"agents.{position}.token", each.token, Kind.AGENT, agent.id, is_new=known is None)
+    _plant_channels(tx, seed)
+    members = {user.name: user for user in reversed(tx.all(CrewUser))}
+    for position, user in enumerate(seed.users):
+        row = tx.update(members.get(user.name) or users.create(tx, user.name, user.role), role=user.role)
+        give(f"users.{position}.token", user.token, Kind.USER, row.id, is_new=user.name not in members)
+    for position, code in enumerate(seed.enrollment_codes):
+        give(f"enrollment_codes.{position}", code, Kind.ENROLLMENT, machines.UNUSED)
+
+
+def _plant_channels(tx: Tx, seed: Seed) -> None:
+    """With their triggers."""
+    named = [SeedChannel(name=trigger.channel) for trigger in seed.triggers if trigger.channel]
     for wanted in [*seed.channels, *named]:
         channel = tx.find(Channel, name=wanted.name) or membership.create(tx, wanted.name)
         tx.update(channel, **wanted.model_dump(include={"topic"}, exclude_none=True))
         for name in wanted.members:
             membership.add(tx, channel, identity.require(tx, name))
-    present = {(each.action_name, each.channel, each.pattern, each.mention) for each in tx.all(Trigger)}
+    present = {(each.action_name, each.channel, each.pattern, each.mention): each for each in tx.all(Trigger)}
     for trigger in seed.triggers:
-        if (trigger.action, trigger.channel, trigger.pattern, trigger.mention) not in present:
+        if (known := present.get((trigger.action, trigger.channel, trigger.pattern, trigger.mention))) is None:
             fields = trigger.model_dump(exclude={"action"})
             triggers.create(tx, triggers.CreateTrigger(action_name=trigger.action, **fields))
-    known = {user.name: user for user in reversed(tx.all(CrewUser))}
-    for position, user in enumerate(seed.users):
-        row = known.get(user.name) or users.create(tx, user.name, user.role)
-        _give(tx, f"users.{position}.token", user.token, Kind.USER, row.id)
-    for position, code in enumerate(seed.enrollment_codes):
-        if tx.find(Token, hash=code) is None:  # one that has been used stays so
-            _give(tx, f"enrollment_codes.{position}", code, Kind.ENROLLMENT, machines.UNUSED)
-
-
-def _give(tx: Tx, key: str, hash: str | None, kind: Kind, subject_id: str) -> None:
-    if hash is not None:
-        if tokens.holder_of(tx, hash) not in (None, tx.workspace_id):
-            raise Refusal(409, "token_in_use", f"{key}: another workspace of this emulator has that token")
-        tx.delete(Token, hash=hash)
-        tx.insert(Token, hash=hash, kind=kind.value, subject_id=subject_id)
+        elif known.enabled != trigger.enabled:
+            triggers.change(tx, known.id, triggers.ChangeTrigger(enabled=trigger.enabled))

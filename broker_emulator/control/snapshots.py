@@ -1,4 +1,4 @@
-"""A workspace's data as one JSON document. It holds no token, so sharing one grants nothing."""
+"""A workspace's data as one JSON document. The table of tokens is not in it."""
 
 import re
 from functools import cache
@@ -11,12 +11,12 @@ from typing_extensions import TypedDict
 from broker_emulator import clock
 from broker_emulator.control import operations
 from broker_emulator.control.operations import ChangeWorkspace
+from broker_emulator.control.survivors import Survivors
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.sql import table_of
-from broker_emulator.core.tables import Table, Token
+from broker_emulator.core.tables import Table
 from broker_emulator.core.tx import Tx
 from broker_emulator.crewx import tables as crewx
-from broker_emulator.crewx import users
 from broker_emulator.relay import tables as relay
 from broker_emulator.relay.messages import conversations
 from broker_emulator.relay.triggers import jobs
@@ -133,7 +133,7 @@ def _check_references(tables: Json) -> None:
 def load(tx: Tx, snapshot: Json) -> Json:
     """In place of what the workspace holds. Its clock goes on from the snapshot's. Flush the journal first."""
     settings: Settings = snapshot["workspace"]
-    tables, founder = snapshot["tables"], users.founder(tx)
+    tables, survivors = snapshot["tables"], Survivors(tx)
     if settings.id != tx.workspace_id:
         tables = _with_new_ids(tx, tables)
     values = settings.model_dump(exclude={"id", "now"}, exclude_none=True)
@@ -147,7 +147,7 @@ def load(tx: Tx, snapshot: Json) -> Json:
     conversations.rename_after_members(tx)
     if tables.get(_name(relay.Trigger)):
         jobs.triggers_changed(tx)
-    _keep_tokens(tx, tables, founder.id)
+    survivors.restore(tx)
     clock.resume(tx)
     return operations.describe(tx)
 
@@ -158,16 +158,3 @@ def _with_new_ids(tx: Tx, tables: Json) -> Json:
     new = {old: tx.new_id().encode() for old in sorted(set(_ID.findall(own)))}
     renamed: Json = pydantic_core.from_json(_ID.sub(lambda found: new.get(found[0], found[0]), dumps(tables)))
     return renamed
-
-
-def _keep_tokens(tx: Tx, tables: Json, founder_id: str) -> None:
-    """Those whose holders are in the snapshot go on working, as do the workspace's own."""
-    holders = {row.get("id") for rows in tables.values() for row in rows} | {tx.workspace_id}
-    holders -= {run["id"] for run in tables.get(_name(crewx.Run), []) if not run.get("active", True)}
-    holders -= {row["id"] for row in tables.get(_name(crewx.Machine), []) if row.get("revoked")}
-    founder = users.founder(tx)
-    for token in tx.all(Token):
-        if token.subject_id == founder_id:
-            tx.update(token, subject_id=founder.id)
-        elif token.subject_id not in holders:
-            tx.delete(Token, hash=token.hash)

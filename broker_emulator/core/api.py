@@ -73,13 +73,15 @@ class Answer(NamedTuple):
 class Hold(NamedTuple):
     """Keep the request open until `key` is woken or `timeout_ms` has passed.
 
-    The answer is the one that came with the wake, or else what `read` gives then.
+    The answer is the one that came with the wake, or else what `read` gives then. If the database has failed by then,
+    it is what `known` gives, since what the request did is stored all the same.
     """
 
     key: str
     timeout_ms: int
     read: Callable[[Tx], object]
     headers: tuple[tuple[bytes, bytes], ...] = ()
+    known: Callable[[], object] | None = None
 
 
 class Poll(NamedTuple):

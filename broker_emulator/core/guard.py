@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from broker_emulator.core.budget import Budget
+from broker_emulator.core import budget
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.http import error_envelope, respond
 from relay_sdk.wire.codec import MAX_BYTES
@@ -48,19 +48,20 @@ def _too_large(limit: int) -> Refusal:
 class _Upload:
     """Reads a body that is large, or does not state its length."""
 
-    def __init__(self, receive: Receive, limit: int, budget: Budget) -> None:
+    def __init__(self, receive: Receive, limit: int, guard: "Guard") -> None:
         self.size = 0
         self._receive = receive
         self._limit = limit
-        self._budget = budget
+        self._guard = guard
 
     async def __call__(self) -> Message:
         message = await self._receive()
         self.size += len(message.get("body", b""))
-        self._budget.used += len(message.get("body", b""))
+        self._guard.uploading += len(message.get("body", b""))
         if self.size > self._limit:
             raise _too_large(self._limit)
-        if message.get("more_body") and self._limit == MAX_BYTES and self._budget.refuses(self.size):
+        crowded = self._guard.uploading > budget.MOST_WAITING_BYTES and self.size > budget.SMALL_BODY_BYTES
+        if crowded and self._limit == MAX_BYTES:
             raise Refusal(503, "overloaded", "Too many large requests are under way. Try again shortly.")
         return message
 
@@ -68,7 +69,7 @@ class _Upload:
 class Guard:
     def __init__(self, app: ASGIApp, allowed_hosts: Iterable[str]) -> None:
         self._app = app
-        self._uploads = Budget()
+        self.uploading = 0
         self._allowed = {_host_name(host) or host for host in allowed_hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -87,14 +88,14 @@ class Guard:
             scope["path"] = scope["raw_path"].decode("latin-1")
             # For `hang_up`. Not `send` itself, which holds the scope: that cycle would keep every request alive.
             scope["transport"] = send.__self__.transport  # type: ignore[attr-defined]
-            if length <= Budget.LITTLE and b"transfer-encoding" not in headers:
+            if length <= budget.SMALL_BODY_BYTES and b"transfer-encoding" not in headers:
                 await self._app(scope, receive, send)
                 return
-            upload = _Upload(receive, limit, self._uploads)
+            upload = _Upload(receive, limit, self)
             try:
                 await self._app(scope, upload, send)
             finally:
-                self._uploads.used -= upload.size
+                self.uploading -= upload.size
             return
         await respond(scope, send, refusal.status, error_envelope(refusal))
 

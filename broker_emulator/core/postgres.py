@@ -24,9 +24,10 @@ from broker_emulator.core.errors import EmulatorError, Refusal
 from broker_emulator.core.ids import REPLICAS, ReplicaIds
 
 _SILENCE_MS = 15_000
-"""A connection that has been silent for this long is ended, from either side, and its locks with it."""
+"""A replica that has been silent for this long loses its connection, and its locks with it."""
 
 _CONNECTING = {"connect_timeout": 3, "tcp_user_timeout": _SILENCE_MS, "application_name": "relaylab"}
+_CONNECTING |= {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 5}
 # Every statement has an index to use, but a plan that is prepared while a table is small would not.
 _SESSION = f"""
     SET idle_in_transaction_session_timeout = {_SILENCE_MS}; SET idle_session_timeout = {_SILENCE_MS};
@@ -36,11 +37,21 @@ _SCHEMA, _REPLICA = 0x524C_0001, 0x524C_0002
 """Classes of advisory lock."""
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 _LOCK = f"SELECT {_NOW} FROM pg_advisory_xact_lock(hashtextextended($1, {_SCHEMA}))"
-_NOTIFY = "SELECT pg_notify('relaylab', payload) FROM unnest($1::text[]) AS payload"
+_NOTIFY = "SELECT pg_notify('relaylab', payload) FROM string_to_table($1, chr(10)) AS payload"
 _LIVE = f"""
     SELECT objid::int FROM pg_locks WHERE locktype = 'advisory' AND classid = {_REPLICA} AND objsubid = 2 AND granted
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
+
+
+def _parse(url: str) -> dict[str, Any]:
+    """libpq's errors quote the URL, and it reads a part of a password with / or @ in it as the host or the name."""
+    with suppress(psycopg.Error):
+        parts = conninfo_to_dict(url)
+        if not any("@" in str(parts.get(key)) for key in ("host", "port", "dbname")):
+            return parts
+    remedy = "Percent-encode a password's / @ ? and %, or give it in PGPASSWORD."
+    raise EmulatorError(f"--db is not a PostgreSQL URL, such as postgresql://user@host:5432/name. {remedy}")
 
 
 class Postgres(Database):
@@ -61,10 +72,7 @@ class Postgres(Database):
         self._arrived: deque[Effects | None] = deque()
         """None stands for a commit of our own."""
         self._watched: int | None = None
-        try:
-            self._settings: Any = _CONNECTING | conninfo_to_dict(url) | {"client_encoding": "utf8"}
-        except psycopg.Error:  # its text may quote the password
-            raise EmulatorError("--db is not a PostgreSQL URL, such as postgresql://user@host:5432/name") from None
+        self._settings: Any = _CONNECTING | _parse(url) | {"client_encoding": "utf8"}
         try:
             self._prepare()
             self.connect()
@@ -113,11 +121,11 @@ class Postgres(Database):
             self._ids.replica = number
             self._ids.set_time(self._one(f"SELECT {_NOW}"))
             self.cursor.execute(_NOTIFY, [notifications.pack([], number)])
-        except psycopg.Error:
+            self._watched = os.dup(connection.fileno())  # libpq closes its own as soon as the connection fails
+        except (psycopg.Error, OSError):
             connection.close()
             raise
         self._arrived.clear()
-        self._watched = os.dup(connection.fileno())  # libpq closes its own as soon as the connection fails
         self._loop.add_reader(self._watched, self._read)
 
     def close(self) -> None:

@@ -6,13 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from broker_emulator.core.budget import Budget
 from broker_emulator.core.database import Database
 from broker_emulator.core.effects import Alarm, Close, Effect, Evict, Note, Nudge, Send, Wake, Watch
 from broker_emulator.core.errors import Refusal
 from broker_emulator.core.frame_faults import Forward, Gates
 from broker_emulator.core.journal import TEXT_LIMIT, Journal
-from broker_emulator.core.sockets import Socket
+from broker_emulator.core.sockets import Backlogs, Socket
 from broker_emulator.core.store import Store
 from broker_emulator.core.tx import Tx
 from broker_emulator.core.waiters import Waiters
@@ -27,7 +26,7 @@ class Runtime:
         self.waiters = Waiters()
         self.journal = Journal(self.store, self.waiters)
         self.sockets: dict[str, tuple[Socket, Gates]] = {}
-        self.backlog = Budget()
+        self.backlog = Backlogs()
         self.nudges: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._sweep = sweep
         self._alarms: dict[str, tuple[float, asyncio.TimerHandle]] = {}

@@ -110,7 +110,12 @@ class _Request:
             assert self.tx is not None
             data: object = await self._waiter
             if data is None:
-                data = await self._runtime.store.run(partial(self._read_held, result), self.tx.workspace_id)
+                try:
+                    data = await self._runtime.store.run(partial(self._read_held, result), self.tx.workspace_id)
+                except Refusal as refusal:
+                    if refusal.status != 500 or result.known is None:
+                        raise
+                    data = result.known()
             return Answer(data, None, result.headers)
         return result if isinstance(result, Answer) else Answer(result)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from starlette.types import Message, Receive, Send
 
-from broker_emulator.core.budget import Budget
+from broker_emulator.core import budget
 
 MAX_BACKLOG_BYTES = 64 * 1024 * 1024
 """A peer that falls this far behind is disconnected, so that it holds up nobody and memory stays bounded."""
@@ -16,9 +16,24 @@ BINARY = "(a binary frame)"
 """What arrives in place of one."""
 
 
+class Backlogs:
+    """What waits on all sockets together. Past the limit, the one that is furthest behind is cut off."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self.sockets: set[Socket] = set()
+
+    def enforce(self) -> None:
+        if self.total > budget.MOST_WAITING_BYTES:
+            for socket in self.sockets:
+                socket.count_unwritten()
+            while self.total > budget.MOST_WAITING_BYTES:
+                max(self.sockets, key=lambda socket: socket.backlog).cut_off()
+
+
 class Socket:
     def __init__(
-        self, workspace_id: str, epoch: int, names: tuple[str, ...], transport: asyncio.Transport, budget: Budget
+        self, workspace_id: str, epoch: int, names: tuple[str, ...], transport: asyncio.Transport, backlogs: Backlogs
     ) -> None:
         """`names` are those that a fault may know the peer by. The journal uses the first."""
         self.workspace_id = workspace_id
@@ -27,28 +42,42 @@ class Socket:
         self.peer = names[0]
         self._transport = transport
         self._outbox: deque[Message] = deque()
-        self._budget = budget
-        self._backlog = 0
+        self.backlog = 0
+        self._unwritten = 0
+        self._backlogs = backlogs
+        backlogs.sockets.add(self)
         self._over = False
         self._ready = asyncio.Event()
         self._frozen = False
 
     def has_room_for(self, size: int) -> bool:
-        """Count what waits on this socket. Past the limit, it is cut off."""
-        if self._over:
-            return False
-        self._backlog += size
-        self._budget.used += size
-        if size > 0 and (self._backlog > MAX_BACKLOG_BYTES or self._budget.refuses(self._backlog - size)):
-            self.abort()
-            self.release()
+        """Count what waits on this socket. Past a limit, it is cut off."""
+        self._count(size)
+        if self.backlog > MAX_BACKLOG_BYTES:
+            self.cut_off()
+        self._backlogs.enforce()
         return not self._over
+
+    def count_unwritten(self) -> None:
+        """What the peer has not let the transport write."""
+        before, self._unwritten = self._unwritten, self._transport.get_write_buffer_size()
+        self._count(self._unwritten - before)
+
+    def cut_off(self) -> None:
+        self.abort()
+        self.release()
 
     def release(self) -> None:
         """It is done with, so nothing waits on it."""
-        self.has_room_for(-self._backlog)
+        self._count(-self.backlog)
+        self._backlogs.sockets.discard(self)
         self._outbox.clear()
         self._over = True
+
+    def _count(self, size: int) -> None:
+        if not self._over:
+            self.backlog += size
+            self._backlogs.total += size
 
     def send(self, text: str) -> None:
         if self.has_room_for(len(text)):
@@ -92,5 +121,6 @@ class Socket:
                 self._ready.clear()
                 while self._outbox:
                     message = self._outbox.popleft()
-                    self.has_room_for(-len(message.get("text", "")))
                     await send(message)
+                    self._count(-len(message.get("text", "")))
+                self.count_unwritten()

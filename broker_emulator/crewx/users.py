@@ -22,7 +22,7 @@ _PLACES = Query[tuple[str, str, str, str, str]](
     .where(_user.id == sa.bindparam("id"))
     .order_by(_workspace.workspace_id)
 )
-_FOUNDER = "admin"
+FOUNDER = "admin"
 
 
 def create(tx: Tx, name: str, role: str, id: str | None = None) -> CrewUser:
@@ -42,8 +42,8 @@ def add(tx: Tx, name: str, role: str, id: str | None = None) -> Json:
 
 def founder(tx: Tx) -> CrewUser:
     """The workspace's first administrator, who is made if need be."""
-    found = tx.all(CrewUser, name=_FOUNDER, role="admin")
-    return found[0] if found else create(tx, _FOUNDER, "admin")
+    found = tx.all(CrewUser, name=FOUNDER, role="admin")
+    return found[0] if found else create(tx, FOUNDER, "admin")
 
 
 def founders_token(tx: Tx, known: str | None = None) -> str:

@@ -87,4 +87,5 @@ def switch_profile(tx: Tx, name: str) -> None:
     """As a deployment would, it closes every socket. Work in flight is left to the new generation."""
     if name != tx.workspace.relay_profile:
         tx.workspace = tx.update(tx.workspace, relay_profile=name)
+        recovery.set_deadlines(tx)
         forget_sockets(tx)

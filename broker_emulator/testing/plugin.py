@@ -38,6 +38,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
                 pytest.fail(f"{service}_profiles takes any of {', '.join(known)}, each as an argument", pytrace=False)
             if fixture in metafunc.fixturenames:
                 metafunc.parametrize(fixture, marker.args or known)
+            elif "relay_emulator" in metafunc.fixturenames:
+                remedy = f"Use relay_workspace, or pass the fixture {fixture} to relay_emulator.workspace()"
+                pytest.fail(f"{service}_profiles would have no effect on {metafunc.definition.name}. {remedy}", False)
 
 
 @pytest.fixture
@@ -90,14 +93,15 @@ def crewx_bridge(relay_workspace: "RelayWorkspace") -> "Bridge":
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    yield
-    if (workspace := item.stash.get(_WORKSPACE, None)) is not None:
-        departures, unfired = workspace.review()
+    try:
+        yield
+    finally:
+        departures, unfired = item.stash[_WORKSPACE].review() if _WORKSPACE in item.stash else ([], [])
         item.user_properties += [(_DEPARTURE, note) for note in departures]  # these reach xdist's controller
-        if unfired:
-            listed = "".join(f"\n  {fault}" for fault in unfired)
-            remedy = "Mend its pattern, or add it with optional=True."
-            pytest.fail(f"A fault never fired, so the test did not meet it:{listed}\n{remedy}", pytrace=False)
+    if unfired:
+        listed = "".join(f"\n  {fault}" for fault in unfired)
+        remedy = "Mend its pattern, or add it with optional=True."
+        pytest.fail(f"A fault never fired, so the test did not meet it:{listed}\n{remedy}", pytrace=False)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -46,7 +46,7 @@ def test_a_full_queue_refuses_until_it_drains_and_keeps_what_it_has(relay_worksp
 
 
 def test_stalled_uploads_are_capped_together_and_small_requests_go_on(api, alice, monkeypatch):
-    monkeypatch.setattr(budget.Budget, "LIMIT", 1_000_000)
+    monkeypatch.setattr(budget, "MOST_WAITING_BYTES", 1_000_000)
     large = {"text": "x" * 3_000_000}
     with ExitStack() as stack:
         for _ in range(2):
@@ -56,12 +56,12 @@ def test_stalled_uploads_are_capped_together_and_small_requests_go_on(api, alice
             )
         assert alice.refusal("POST", "/v1/channels/general/messages", large) == (503, "overloaded")
         alice.say("small")
-    monkeypatch.setattr(budget.Budget, "LIMIT", 3_100_000)
+    monkeypatch.setattr(budget, "MOST_WAITING_BYTES", 3_100_000)
     eventually(lambda: alice.request("POST", "/v1/channels/general/messages", large).is_success)
 
 
 def test_slow_readers_are_capped_together_and_hold_up_nobody(relay_workspace, api, alice, monkeypatch):
-    monkeypatch.setattr(budget.Budget, "LIMIT", 4_000_000)
+    monkeypatch.setattr(budget, "MOST_WAITING_BYTES", 4_000_000)
     reader = api.stream()
     for _ in range(3):
         api.socket("/v1/ws", max_queue=1)

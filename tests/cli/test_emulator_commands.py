@@ -1,5 +1,6 @@
 """`broker-emulator`, as a child process."""
 
+import re
 import signal
 import socket
 
@@ -23,7 +24,8 @@ def test_serve_prints_one_line_keeps_its_keys_and_stops_cleanly(shell):
     ]
     assert listening == ["127.0.0.1"]
     assert emulator.end(signal.SIGTERM) == 0
-    assert (emulator.stdout, emulator.stderr) == (f"Relay Lab emulator ready at {emulator.url}\n", "")
+    assert emulator.stdout == f"Relay Lab emulator ready at {emulator.url}\n"
+    assert re.fullmatch(rf"Dashboard: {emulator.url}/\?token=em_admin_\w+\n", emulator.stderr)
     assert "No emulator of yours is running" in shell.run("broker-emulator", "env", status=3).stderr
     assert [path for path in shell.home.rglob("*") if path.stat().st_mode & 0o077] == []
 
@@ -96,6 +98,7 @@ def test_a_taken_port_is_named_and_nothing_is_touched(shell):
         (["--port", "0", "--db", "mysql://user:hush@db/relay"], "or postgresql:// URL"),
         (["--port", "0", "--db", "postgresql://user:hush@/relay?host=/nowhere"], "Cannot open the PostgreSQL database"),
         (["--port", "0", "--db", "postgresql://user:hush%@/relay"], "is not a PostgreSQL URL"),
+        (["--port", "0", "--db", "postgresql://user:a/hush@localhost/relay"], "Percent-encode"),
         (["--port", "0", "--db", "/dev/null/emulator.db"], "Cannot open the database"),
     ],
 )

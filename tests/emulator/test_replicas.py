@@ -197,3 +197,14 @@ def test_a_newer_or_foreign_database_is_refused_untouched(cluster):
             Emulator(db=url).start()
     assert cluster.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'", foreign) == [("mine",)]
     assert cluster.execute("SELECT * FROM alembic_version", newer) == [("9999",)]
+
+
+def test_a_held_call_that_is_stored_is_not_reported_as_failed(cluster, pool):
+    with Emulator(db=(url := cluster.database())) as emulator:
+        api = Api(emulator.url, emulator.workspace().api_key)
+        with api.stack:
+            socket = api.node("builder").provider("run")
+            held = pool.submit(api.agent("alice").post, "/v1/nodes/builder/actions/run/invoke?wait_ms=60000")
+            call = socket.next("action.invoke")
+            assert cluster.drop_connections(url) == 1
+            subset(held.result(15), invocation_id=call["invocation_id"], status="dispatched")

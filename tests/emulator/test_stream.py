@@ -4,20 +4,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from support import subset
-
-EVERY_SCOPE = [
-    "stream",
-    "messages",
-    "threads",
-    "dms",
-    "channels",
-    "search",
-    "agents",
-    "nodes",
-    "deliveries",
-    "activity",
-    "reactions",
-]
+from support.furniture import SCOPES
 
 
 def kinds(stream):
@@ -87,9 +74,9 @@ def test_an_invocation_is_announced(api, alice):
 
 def test_scopes_and_filters_decide_what_is_seen(api, alice, bob):
     api.post("/v1/channels", {"name": "ops"})
-    in_ops, by_bob = api.observer(*EVERY_SCOPE, channel_names=["ops"]), api.observer(*EVERY_SCOPE, agent_ids=[bob.id])
-    future = api.observer(*EVERY_SCOPE, created_after="2100-01-01T00:00:00Z")
-    typed = api.observer(*EVERY_SCOPE, event_types=["delivery.accepted"])
+    in_ops, by_bob = api.observer(*SCOPES, channel_names=["ops"]), api.observer(*SCOPES, agent_ids=[bob.id])
+    future = api.observer(*SCOPES, created_after="2100-01-01T00:00:00Z")
+    typed = api.observer(*SCOPES, event_types=["delivery.accepted"])
     streams = [each.stream() for each in (in_ops, by_bob, future, typed, api.observer("stream", "threads"))]
     bob.say("word by bob", "ops")
     hidden, *_ = [alice.say(f"word {n}") for n in range(3)]

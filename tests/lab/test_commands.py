@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import ROOT, subset
+from support import ROOT, eventually, processes_in, subset
 
 NAIVE_NODE = """
 import json, os, pathlib, sys, threading, time, urllib.request
@@ -97,3 +97,16 @@ def test_compat_catches_clients_that_repeat_work_lose_it_or_crash(shell):
     assert failures["loses", "current"] == "it never reported the start"
     assert failures["crashes", "compatible"] == "it exited with status 3"
     assert all(text in done.stdout for text in ("BROKEN [1]", "the output of crashes ends with:\n  rk_live_***"))
+
+
+@pytest.mark.slow
+def test_compat_stops_its_clients_when_it_is_terminated(shell):
+    compat = shell.start("broker-emulator", "compat", "--only", "--node", "silent=touch started; sleep 1000")
+    eventually((shell.project / "started").exists)
+    assert (compat.end(signal.SIGTERM), processes_in(shell.project)) == (130, [])
+
+
+def test_a_command_never_falls_back_to_another_emulator(shell):
+    shell.serve("--db", ":memory:")
+    shell.env["RELAY_BASE_URL"] = "http://127.0.0.1:9"
+    assert "No emulator of yours is running at" in shell.run("broker-emulator", "reset", "--yes", status=3).stderr

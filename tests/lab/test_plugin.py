@@ -56,9 +56,13 @@ def test_a_run_under_xdist_attached_to_a_running_emulator(shell):
 def test_a_wrong_profile_or_url_says_so(shell):
     (shell.project / "test_a.py").write_text(TESTS.replace("engine-8.6", "engine-9"))
     (shell.project / "test_b.py").write_text("def test_it(relay_workspace): ...")
+    (shell.project / "test_c.py").write_text(
+        "import pytest\n@pytest.mark.relay_profiles\ndef test_it(relay_emulator): ..."
+    )
     flags = ("--continue-on-collection-errors", "--relay-url", "http://127.0.0.1:9")
     output = shell.run("pytest", *flags, status=1).stdout
     assert "relay_profiles takes any of compatible, engine-6.0" in output
+    assert "relay_profiles would have no effect on test_it" in output
     assert "set BROKER_EMULATOR_ADMIN_TOKEN" in output
 
 

@@ -214,3 +214,26 @@ def test_a_node_that_has_lost_its_token_is_told_what_to_do(relay_workspace, api)
     api.node("builder")
     with pytest.raises(ConfigurationError, match="only with its current token"):
         relay_workspace.serve(define_node(name="builder", capabilities={"run": lambda: 1}))
+
+
+def test_work_from_before_a_switch_to_an_engine_is_sent_again(relay_workspace, api, alice):
+    node = api.node("builder")
+    for name in "ab":
+        node.provider(name, provider=name)
+    acks = [alice.invoke(name, node="builder") for name in "ab"]
+    relay_workspace.set_profile(relay="engine-12")
+    sockets = [node.provider(name, provider=name) for name in "ab"]
+    for seconds in (30, 11):
+        relay_workspace.clock.advance(seconds)
+    assert [calls(socket)[0] for socket in sockets] == [ack["invocation_id"] for ack in acks]
+
+
+@ENGINES
+def test_a_slow_spawn_handler_keeps_its_spawn(relay_workspace, api, alice):
+    socket = api.node("builder").provider({"name": "spawn:claude", "kind": "action"})
+    ack = alice.invoke("spawn", {"name": "w", "cli": "claude", "verify_ready": True})
+    for seconds in (30, 100):
+        relay_workspace.clock.advance(seconds)
+    assert (calls(socket), alice.invocation(ack)["status"]) == ([ack["invocation_id"]], "pending")
+    report(socket, ack, output="late")
+    assert alice.invocation(ack)["output"] == "late"

@@ -92,6 +92,7 @@ def test_a_seed_loads_however_it_was_saved(relay_workspace, api, file, key, form
         ("at_live_zoe", "zoe", r"workspaces\.0\.agents\.0\.token: must be at_live_"),
         ("#deploys", "Deploys", r"workspaces\.0\.channels\.0\.name: a channel's name has lower-case"),
         ("#deploys", "agent-events-x", r"workspaces\.0\.channels\.0\.name: .*reserved"),
+        ('"ops", role = "admin"', '"admin"', r"workspaces\.0\.users\.0: 'admin' is the workspace's first"),
         ("command_lease", "lease", r"workspaces\.0\.timers: there is no timer 'lease'"),
         ("engine-12", "engine12", r"workspaces\.0\.relay_profile: the Relay profiles are"),
         ('name = "acme"', "name = acme", r"it is not TOML: .*line 2"),
@@ -196,3 +197,19 @@ def test_serve_applies_a_seed_once_all_or_nothing(shell):
     with api.stack:
         keys = ("rk_live_second-0123", "rk_live_rotated-0123")
         assert [api.with_token(key).request("GET", "/v1/workspace").status_code for key in keys] == [401, 200]
+
+
+def test_an_edited_seed_updates_what_it_names_and_revives_no_token(relay_workspace, api, file, key):
+    relay_workspace.seed(file)
+    enroll(api, code := f"crwb_enroll_first-{key}", "a")
+    relay_workspace.crewx.call("DELETE", f"/machines/{relay_workspace.crewx.machines()[0]['id']}")
+    api.post("/v1/agents/zoë/rotate-token")
+    relay_workspace.clock.advance(61)
+    file.write_text(file.read_text().replace('"admin"', '"member"').replace('"é+"', '"é+", enabled = false'))
+    relay_workspace.seed(file)
+    assert (enroll(api, code, "a"), api.with_token(f"at_live_zoe-token-{key}").refusal("GET", "/v1/agent")[0]) == (
+        401,
+        401,
+    )
+    assert Crew(api, f"crwu_ops-token-{key}", "/api").call("GET", "/me")["workspaces"][0]["role"] == "member"
+    assert [trigger["enabled"] for trigger in api.get("/v1/triggers")] == [False]

@@ -8,7 +8,7 @@ import pytest
 
 from broker_emulator.control import snapshots
 from broker_emulator.core.tables import Table
-from relay_sdk.fleet import BrokerError, define_node
+from relay_sdk.fleet import BrokerError, define_node, spawn
 from support import ROOT, eventually, subset
 from support.crew import Crew
 
@@ -119,3 +119,41 @@ def test_a_snapshot_of_each_format_loads_whole(relay_workspace, api, tmp_path, f
     relay_workspace.save_snapshot(again := tmp_path / "again.json")
     before, after = (json.loads(path.read_text())["tables"] for path in (file, again))
     assert all(len(after[name]) >= len(rows) for name, rows in before.items())
+
+
+def test_a_token_that_had_ended_stays_so_and_a_seeds_follows_its_name(relay_workspace, api, alice, tmp_path):
+    token, code = f"at_live_{relay_workspace.id}", f"crwb_enroll_{relay_workspace.id}"
+    seed = {"agents": [{"name": "seeded", "token": token}], "enrollment_codes": [code]}
+    (tmp_path / "seed.json").write_text(json.dumps({"workspaces": [seed]}))
+    relay_workspace.seed(tmp_path / "seed.json")
+    relay_workspace.save_snapshot(file := tmp_path / "saved.json")
+    relay_workspace.clock.advance(10**5)
+    overlapping = api.with_token(api.post("/v1/agents/alice/rotate-token")["token"])
+    relay_workspace.clock.advance(61)
+    api.post("/v1/agents/alice/rotate-token")
+    relay_workspace.load_snapshot(file)
+    assert [each.request("GET", "/v1/agent").status_code for each in (alice, overlapping)] == [401, 200]
+    relay_workspace.clock.advance(61)
+    assert overlapping.request("GET", "/v1/agent").status_code == 401
+    relay_workspace.reset()
+    relay_workspace.load_snapshot(file)
+    assert api.with_token(token).get("/v1/agent")["name"] == "seeded"
+    assert Crew(api, None, "").machine(code=code).id
+
+
+def test_running_agents_answer_what_comes_after_a_load(relay_workspace, crewx_bridge, folder, tmp_path):
+    relay_workspace.serve(define_node(name="n", capabilities={"spawn:scripted": spawn("scripted", cwd=folder)}))
+    relay_workspace.spawn("scripted", name="w")
+    agent = crewx_bridge.start_agent()["id"]
+
+    def ask(text):
+        relay_workspace.post("@w", text)
+        assert crewx_bridge.ask(agent, text) == f"echo: {text}"
+        relay_workspace.wait_until(lambda: relay_workspace.messages("@w")[-1].text == f"echo: {text}")
+
+    ask("one")
+    relay_workspace.save_snapshot(file := tmp_path / "saved.json")
+    for text in ("two", "three"):
+        ask(text)
+    relay_workspace.load_snapshot(file)
+    ask("four")

@@ -30,6 +30,13 @@ def _sent_to(tx: Tx, provider: Provider) -> list[Invocation]:
     return [invocation for invocation in invocations.open_on(tx, provider) if invocation.status == "dispatched"]
 
 
+def set_deadlines(tx: Tx) -> None:
+    """The profile has been switched. On an engine all work has one, and nothing else would send it again."""
+    if not has(tx, Trait.KEEPS_WORK):
+        for invocation in tx.all(Invocation, completed_at=None, status="dispatched", due_at=None):
+            look_again(tx, invocation, HOSTED_RESULT_TIMEOUT)
+
+
 def await_return(tx: Tx, provider: Provider) -> None:
     held = _sent_to(tx, provider)
     if held and departs(tx, Departure.RECONNECT_GRACE, provider=provider.name, invocations=len(held)):
@@ -107,7 +114,7 @@ def take_back(tx: Tx, invocation: Invocation) -> None:
         invocations.is_verified(tx, invocation.input) or (stays and not tx.find(Node, id=invocation.node_id))
     ):
         invocations.finish(tx, invocation, error="spawn_target_unavailable")
-    elif not has(tx, Trait.KEEPS_WORK):
+    elif not has(tx, Trait.KEEPS_WORK) and invocation.kind != "shadow":  # that waits for its provider to register
         _retry_later(tx, invocation)
 
 
@@ -157,6 +164,8 @@ def sweep(tx: Tx) -> None:
         elif invocation.status == "pending":
             if not _place(tx, invocation):
                 _retry_later(tx, invocation)
+        elif invocation.kind == "shadow" and provider and roster.can_work(provider) and not has(tx, Trait.KEEPS_WORK):
+            tx.update(invocation, status="pending", due_at=None)  # hosted leaves it assigned, so its result counts
         elif provider is not None and _still_handles(tx, provider, invocation):
             invocations.send(tx, invocation, provider)
         else:

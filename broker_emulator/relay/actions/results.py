@@ -16,7 +16,8 @@ def accept(tx: Tx, link: Link, frame: ActionResult) -> None:
     if invocation is None or invocation.completed_at is not None:
         return
     sender = [link.node_id, link.provider_name]
-    assigned = invocation.status == "dispatched" and sender == [invocation.node_id, invocation.provider]
+    was_sent = invocation.status == "dispatched" or (invocation.kind == "shadow" and not has(tx, Trait.KEEPS_WORK))
+    assigned = was_sent and sender == [invocation.node_id, invocation.provider]
     if frame.error == HANDLER_UNAVAILABLE:
         if assigned:
             _hand_back(tx, link, invocation)

@@ -128,7 +128,13 @@ def _answer(
     if invocation.completed_at is not None:
         return Answer(invocations.view(invocation), headers=headers)
     id = invocation.id
-    return Hold(id, query.wait_ms, lambda tx: invocations.view(tx.get(Invocation, id=id)), headers)
+    return Hold(
+        id,
+        query.wait_ms,
+        lambda tx: invocations.view(tx.get(Invocation, id=id)),
+        headers,
+        lambda: invocations.view(invocation),
+    )
 
 
 @routes.get("/v1/actions/{name}/invocations/{id}", who="WAN")

@@ -41,11 +41,12 @@ def add(tx: Tx, wanted: SimulatedNode) -> Json:
         node = tx.get(Node, id=enrollment.enroll(tx, enrollment.Enroll(name=wanted.name), {})["id"])
     elif node.direct_agent:
         raise Refusal(400, "reserved_node_id", f"{node.name!r} is an agent's own node")
+    others = [tag for each in roster.providers_of(tx, node.id) if each.name != _PROVIDER for tag in each.tags]
     names = [f"spawn:{harness.removeprefix('spawn:')}" for harness in wanted.harnesses]
     offer = [{"name": name, "kind": "capacity", "metadata": {SIMULATED: True}} for name in names]
     register = {"v": 1, "type": "node.register", "name": node.name, "node_id": node.id, "capabilities": offer}
     register |= {"provider": {"name": _PROVIDER, "instance_id": _PROVIDER}, "max_agents": wanted.max_agents}
-    register |= {"tags": node.tags + [f"repo:{key}" for key in wanted.repos], "version": _PROVIDER}
+    register |= {"tags": others + [f"repo:{key}" for key in wanted.repos], "version": _PROVIDER}
     registration.register(tx, _link(node), frames.NodeRegister.model_validate(register))
     simulation = wanted.model_dump(include={"outcome", "delay_ms", "error"})
     tx.update(tx.get(Provider, node_id=node.id, name=_PROVIDER), simulation=simulation)
