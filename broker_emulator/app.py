@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
-from starlette.routing import Mount
+from starlette.routing import Mount, Router
 from starlette.types import ASGIApp
 
 from broker_emulator.control.routes import router as control
@@ -37,13 +37,13 @@ def create_app(runtime: Runtime, *, admin_token: str, allowed_hosts: Iterable[st
         await runtime.store.run(lambda tx: tx.find(Workspace))  # fails while the database is away
         return {"ok": True, "version": VERSION, "build": "relaylab"}
 
-    app.router.routes += relay.routes(runtime) + crewx.routes(runtime)
     app.add_api_route("/health", health)
     app.include_router(control)
     app.include_router(sign_in)
     app.router.routes += dashboard.routes()
     app.router.routes.append(Mount("", NotEmulated(runtime)))
-    return Guard(app, allowed_hosts)
+    # The emulated routes need none of FastAPI's middleware, which would add a tenth to each.
+    return Guard(Router([*relay.routes(runtime), *crewx.routes(runtime), Mount("", app)]), allowed_hosts)
 
 
 async def _refused(request: Request, error: Exception) -> JSONResponse:

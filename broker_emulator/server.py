@@ -18,6 +18,7 @@ from broker_emulator.control.startup import DefaultWorkspace, Keys
 from broker_emulator.core import tokens
 from broker_emulator.core.database import MEMORY, open_database
 from broker_emulator.core.errors import EmulatorError, PortInUse
+from broker_emulator.core.gathering import GatheringProtocol
 from broker_emulator.core.runtime import Runtime
 from broker_emulator.relay.triggers import jobs
 from broker_emulator.relay.triggers.lanes import Lane
@@ -94,6 +95,7 @@ class Server:
         server = _Uvicorn(
             uvicorn.Config(
                 create_app(self._runtime, admin_token=self.admin_token, allowed_hosts=self._allow_hosts),
+                http=GatheringProtocol,
                 lifespan="off",
                 log_config=None,
                 access_log=False,

@@ -11,6 +11,13 @@ from broker_emulator.core.database import JSON_CODEC, MEMORY, Database, Effects,
 from broker_emulator.core.errors import EmulatorError
 from broker_emulator.core.ids import Ids
 
+_PRAGMAS = (
+    "journal_mode=WAL",
+    "synchronous=NORMAL",
+    "temp_store=MEMORY",
+    "wal_autocheckpoint=8000",  # at the default of 1,000 pages, one call in sixty waits for the disk
+)
+
 
 class SQLite(Database):
     """A file is locked for as long as it is open, since nothing would carry effects to a second emulator."""
@@ -31,7 +38,7 @@ class SQLite(Database):
                 with engine.begin() as connection:
                     connection.exec_driver_sql("BEGIN")  # so that a crash leaves no half-made schema
                     prepare(connection, location)
-                for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "temp_store=MEMORY"):
+                for pragma in _PRAGMAS:
                     self.connection.execute(f"PRAGMA {pragma}")
             except (OSError, sqlite3.Error, sa.exc.DBAPIError) as error:
                 raise EmulatorError(f"Cannot open the database {location}: {getattr(error, 'orig', error)}") from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -38,6 +39,7 @@ class Store:
         self._release = release
         self._group: list[_Done] = []
         self._loop = asyncio.get_running_loop()
+        self._logged: object = None
         self._locker = self._lock if database.shared else None
 
     def run(self, operation: Callable[[Tx], T], workspace_id: str | None = None) -> asyncio.Future[T]:
@@ -141,7 +143,9 @@ class Store:
                 500, "internal_error", "Nothing was changed, because of a fault in the emulator. See its log"
             )
         if (refusal := self._database.refusal_for(error)) is None:
-            logger.error("The database failed: %s", error)
+            if self._logged != (logged := (str(error), time.monotonic() // 60)):  # an outage fails every request
+                logger.error("The database failed: %s", error)
+            self._logged = logged
             refusal = _failed(str(error))
         refusal.__cause__ = error
         return refusal
