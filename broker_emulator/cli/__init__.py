@@ -17,6 +17,7 @@ from relay_sdk.cli.console import AsJson, Exit, command_group, fail, note, print
 
 app = command_group("A local Agent Relay broker and CrewX server.", versioned=True)
 
+_ROW = "NAME=COMMAND"
 _PROFILE_HELP = {service: f"The default workspace's: {', '.join(names)}." for service, names in PROFILE_NAMES.items()}
 
 
@@ -53,11 +54,15 @@ def demo(
 
 @app.command()
 def compat(
-    node: Annotated[list[str] | None, typer.Option(help="NAME=COMMAND: a row for your own node. Repeatable.")] = None,
-    bridge: Annotated[list[str] | None, typer.Option(help="NAME=COMMAND: a row for your own Bridge client.")] = None,
+    node: Annotated[
+        list[str] | None, typer.Option(metavar=_ROW, help="A row for a node that offers compat:work.")
+    ] = None,
+    bridge: Annotated[list[str] | None, typer.Option(metavar=_ROW, help="A row for a Bridge client.")] = None,
     only: Annotated[bool, typer.Option("--only", help="Leave out Relay Lab's own rows.")] = False,
     timeout: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds that a client has for each step.")] = 30,
-    junit: Annotated[typer.FileBinaryWrite | None, typer.Option(help="Also write JUnit XML.", lazy=False)] = None,
+    junit: Annotated[
+        typer.FileBinaryWrite | None, typer.Option(metavar="FILE", help="Also write JUnit XML.", lazy=False)
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run real clients against each server generation, an upgrade and a rollback. Exits 1 if any is broken."""
@@ -66,11 +71,11 @@ def compat(
     from broker_emulator.compat import matrix, report
 
     rows = [] if only else matrix.our_rows()
-    rows += [matrix.node_row(*each) for each in lab.pairs("--node", node).items()]
-    rows += [matrix.bridge_row(*each) for each in lab.pairs("--bridge", bridge).items()]
+    rows += [matrix.node_row(*each) for each in lab.pairs("--node", node, _ROW).items()]
+    rows += [matrix.bridge_row(*each) for each in lab.pairs("--bridge", bridge, _ROW).items()]
     if not rows or len({(row.client, row.service) for row in rows}) < len(rows):
         fail("Give at least one --node or --bridge, each with a name of its own", Exit.USAGE)
-    note(f"Trying {len(rows)} clients on each generation of their server...")
+    note("Trying each client on each generation of its server...")
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     cells = matrix.run(rows, timeout)

@@ -43,9 +43,9 @@ def _seconds(duration: str) -> float:
     return float(parts[1]) * _UNITS[parts[2] or "s"]
 
 
-def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+def pairs(option: str, given: list[str] | None, form: str = "NAME=VALUE") -> dict[str, str]:
     if wrong := [each for each in given or [] if "=" not in each]:
-        fail(f"{option} takes NAME=VALUE, not {wrong[0]!r}", Exit.USAGE)
+        fail(f"{option} takes {form}, not {wrong[0]!r}", Exit.USAGE)
     named = dict(each.split("=", 1) for each in given or [])
     if len(named) < len(given or []):
         fail(f"{option} has the same name twice", Exit.USAGE)
@@ -67,10 +67,8 @@ def journal(
     """Show what the workspace last did: requests, frames, and why each trigger fired or did not."""
     from itertools import chain
 
-    from broker_emulator.testing.journal import KINDS, describe
+    from broker_emulator.testing.journal import describe
 
-    if kind not in (None, *KINDS):
-        fail(f"--kind is one of {', '.join(KINDS)}, not {kind!r}", Exit.USAGE)
     wanted: Any = pairs("--where", where) | ({"kind": kind} if kind else {})
     if paging := wanted.keys() & {"after", "limit", "wait_ms"}:
         fail(f"No entry has the field {min(paging)!r}", Exit.USAGE)

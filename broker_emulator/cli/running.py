@@ -20,23 +20,24 @@ def find_running(url: str | None) -> Iterator[tuple[Discovery, Control]]:
             if _answers(control, emulator):
                 yield emulator, control
                 return
-    raise BrokerUnreachable(
-        f"No emulator of yours is running{f' at {url}' if url else ''}. `broker-emulator serve` starts one."
-    )
+    remedy = "`broker-emulator serve` starts one."
+    if url:
+        remedy += f" For one in a container or on another machine, run this there, or set {ADMIN_TOKEN}."
+    raise BrokerUnreachable(f"No emulator of yours is running{f' at {url}' if url else ''}. {remedy}")
 
 
 @contextmanager
 def find_workspace(url: str | None, wanted: str | None) -> Iterator[tuple[Control, str]]:
     """The id of the workspace with that id or slug, or of the default one.
 
-    These commands change things, so they never fall back from the emulator that is named to another. With `url` and
-    BROKER_EMULATOR_ADMIN_TOKEN, it need not be one that was started on this machine.
+    These commands change things, so they never fall back from the emulator that is named to another.
     """
+    url = url or os.environ.get("RELAY_BASE_URL") or None
     with ExitStack() as stack:
         if url is not None and os.environ.get(ADMIN_TOKEN):
             control = stack.enter_context(closing(Control(*locate(url))))
         else:
-            _, control = stack.enter_context(find_running(url or os.environ.get("RELAY_BASE_URL") or None))
+            _, control = stack.enter_context(find_running(url))
         for each in control.call("GET")["workspaces"]:
             if wanted in (each["id"], each["slug"]) or (wanted is None and each["is_default"]):
                 yield control, each["id"]

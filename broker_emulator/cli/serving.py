@@ -48,10 +48,12 @@ async def standalone(settings: Settings, home: Path) -> AsyncIterator[Discovery]
     async with server:
         try:
             kept = Keys(known.api_key, known.user_token, shared) if known else Keys(others_in_use=shared)
-            id, slug, key, user_token = await server.prepare(seeds, _profiles(settings, seeds, shared), kept)
+            id, slug, key, user_token, switched = await server.prepare(seeds, _profiles(settings, seeds, shared), kept)
         except Refusal as refusal:
             problem = refusal.message
             raise (SeedError(settings.seed, problem) if seeds else EmulatorError(problem)) from None
+        for change in switched:
+            note(f"The default workspace has gone from {change}. --relay-profile and --crewx-profile choose.")
         keys = {"api_key": key, "user_token": user_token, "admin_token": server.admin_token}
         record = Discovery(url=server.url, workspace_id=id, slug=slug, started_at=time.time(), **keys)
         path = discovery.path_for(home, server.url if passing else stem)

@@ -25,6 +25,10 @@ def _require_once(trial: Trial, expected: list[str]) -> None:
 
 
 def _serving(trial: Trial, problem: str) -> None:
+    live = trial.wait(lambda: [node for node in trial.workspace.nodes() if node.handlers_live], problem)
+    others = ", ".join(capability.name for node in live for capability in node.capabilities)
+    if ACTION not in others and any(each.kind != "capacity" for node in live for each in node.capabilities):
+        raise Broken(f"it offers {others}, and a row must offer {ACTION}. See docs/rollout.md.")
     trial.wait(lambda: any(node.can_run(ACTION) for node in trial.workspace.nodes()), problem)
 
 

@@ -8,11 +8,14 @@ from broker_emulator.control.operations import ChangeWorkspace
 from broker_emulator.control.seeds import Seed
 from broker_emulator.core import tokens, workspaces
 from broker_emulator.core.errors import Refusal
+from broker_emulator.core.profile_names import PROFILE_NAMES
 from broker_emulator.core.tables import StoredSeed, Token
 from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
 from broker_emulator.crewx import users
 from broker_emulator.relay.workspaces import furnish
+
+_USUAL = {f"{service}_profile": names[0] for service, names in PROFILE_NAMES.items()}
 
 
 class Keys(NamedTuple):
@@ -27,15 +30,20 @@ class DefaultWorkspace(NamedTuple):
     slug: str
     api_key: str
     user_token: str
+    switched: list[str]
+    """The profiles that it had been left on, and is no longer."""
 
 
 def prepare(tx: Tx, wanted: Sequence[Seed], profiles: ChangeWorkspace, known: Keys) -> DefaultWorkspace:
     """The first seed is the default workspace's. One that has not changed since the last start is left alone."""
+    before = [workspace for workspace in tx.run(workspaces.EVERY) if workspace.is_default]
     first, others = next(iter(wanted), None), wanted[1:]
     for position, seed in enumerate(others, 1):
         _ensure(tx, position, seed, is_default=False)
     _ensure(tx, 0, first, is_default=True)
     seeds.start_with(tx, profiles)
+    changes = [(getattr(was, name), getattr(tx.workspace, name)) for was in before for name in _USUAL]
+    switched = [f"{old} to {new}" for old, new in changes if old not in (new, *_USUAL.values())]
     api_key = (first and first.api_key) or known.api_key
     if api_key is None or not tokens.is_current(tx, tokens.digest(api_key), tx.workspace_id):
         # Keys are stored hashed, so a lost one is replaced. A seed's stays.
@@ -44,7 +52,9 @@ def prepare(tx: Tx, wanted: Sequence[Seed], profiles: ChangeWorkspace, known: Ke
             if token.hash != seeded and not known.others_in_use:
                 tx.delete(Token, hash=token.hash)
         api_key = tokens.issue(tx, Kind.WORKSPACE, tx.workspace_id)
-    return DefaultWorkspace(tx.workspace_id, tx.workspace.slug, api_key, users.founders_token(tx, known.user_token))
+    return DefaultWorkspace(
+        tx.workspace_id, tx.workspace.slug, api_key, users.founders_token(tx, known.user_token), switched
+    )
 
 
 def _ensure(tx: Tx, position: int, seed: Seed | None, *, is_default: bool) -> None:

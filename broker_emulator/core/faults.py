@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from broker_emulator.core.effects import Wake, Watch
 from broker_emulator.core.errors import Refusal, not_found
@@ -22,8 +22,6 @@ Glob = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Fault(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
     effect: Literal["error", "delay", "drop_request", "drop_response", "duplicate", "disconnect", "freeze"]
     method: Annotated[str, Field(pattern=r"^(?i:GET|POST|PUT|PATCH|DELETE)$")] | None = None
     path: Annotated[str, Field(pattern=r"^[/*]", max_length=200)] = "*"
@@ -40,6 +38,13 @@ class Fault(BaseModel):
     """Sent as HTML in place of the service's error, as an intermediary would."""
     retry_after: Annotated[int, Field(ge=0)] | None = None
     delay_ms: Annotated[int, Field(ge=0, le=3_600_000)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_fields(cls, given: object) -> object:
+        if isinstance(given, dict) and (unknown := given.keys() - cls.model_fields.keys()):
+            raise ValueError(f"a fault has no {min(unknown)[:50]!r}. It has {', '.join(cls.model_fields)}")
+        return given
 
     @model_validator(mode="after")
     def _has_what_its_effect_needs(self) -> Self:

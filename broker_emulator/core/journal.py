@@ -11,6 +11,7 @@ from functools import partial
 from broker_emulator.core import logs
 from broker_emulator.core.clock import iso
 from broker_emulator.core.effects import Wake
+from broker_emulator.core.errors import Refusal
 from broker_emulator.core.store import Store
 from broker_emulator.core.tx import Tx
 from broker_emulator.core.waiters import Waiter, Waiters
@@ -21,6 +22,12 @@ TEXT_LIMIT = 500
 """Frame bodies and paths are cut to this many characters."""
 
 LOG = "journal"
+KINDS = ("request", "socket", "frame", "fault", "trigger", "departure", "control")
+FIELDS = (
+    *("seq", "at", "kind", "note", "code", "method", "path", "status", "ms", "fault", "peer", "direction", "frame"),
+    *("body", "message_id", "trigger_id", "invocation_id", "action", "fired", "reason"),
+    *("node", "provider", "agent", "invocations"),
+)
 
 _PAGE_ENTRIES = 250
 _FLUSH_SECONDS = 0.25
@@ -59,6 +66,10 @@ class Journal:
         `next` is the `after` with which to go on, and `dropped` counts those past `after` that are no longer kept.
         With `wait_ms`, an answer with no entries is held until there is one.
         """
+        if unknown := wanted.keys() - FIELDS:
+            raise Refusal(400, "invalid_request", f"No entry has {min(unknown)[:50]!r}. There are {', '.join(FIELDS)}")
+        if wanted.get("kind", KINDS[0]) not in KINDS:
+            raise Refusal(400, "invalid_request", f"An entry's kind is one of {', '.join(KINDS)}")
         deadline, dropped = time.monotonic() + wait_ms / 1000, 0
 
         def look(tx: Tx) -> tuple[list[Json], Waiter | None]:

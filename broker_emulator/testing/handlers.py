@@ -60,12 +60,17 @@ def _message(channel: str, text: str, sender: str, data: Json | None = None) -> 
 
 def call_handler(
     node: NodeDefinition | Callable[..., Any],
-    action: str | None = None,
+    action: str | Input = None,
     input: Input = None,
     *,
     message: str | None = None,
 ) -> HandlerCall:
-    """Run a node's action, or a bare handler, on `input`. With `message`, run it as its trigger would on that text."""
+    """Run a node's action, or a bare handler, on `input`. With `message`, run it as its trigger would on that text.
+
+    Where there is only one action, its name may be left out.
+    """
+    if not isinstance(action, str | None):
+        action, input = None, action
     if not isinstance(node, NodeDefinition):
         node = define_node(name="test", capabilities={action or "handler": node})
     names = [*node.capabilities]

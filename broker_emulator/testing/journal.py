@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from broker_emulator.testing.control import Control
 from relay_sdk.wire.codec import Json
 
-KINDS = ("request", "socket", "frame", "fault", "trigger", "departure", "control")
-
 _PAGE = 10_000
 _HOLD_MS = 10_000
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -67,8 +68,9 @@ class Clock:
     def now(self) -> str:
         return str(self._control.call("GET", self._path)["now"])
 
-    def advance(self, seconds: float) -> None:
+    def advance(self, seconds: float | timedelta) -> None:
         """Everything that falls due has happened when this returns. Connected nodes stay online."""
+        seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         self._control.call("POST", f"{self._path}/clock", {"advance_seconds": seconds})
 
 

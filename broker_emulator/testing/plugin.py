@@ -30,12 +30,15 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     for service in _SERVICES:
+        if metafunc.definition.get_closest_marker(f"{service}_profile") and "relay_emulator" in metafunc.fixturenames:
+            pytest.fail(f"The marker on {metafunc.definition.name} should be {service}_profiles, with an s", False)
         if marker := metafunc.definition.get_closest_marker(f"{service}_profiles"):
             from broker_emulator.core.profile_names import PROFILE_NAMES
 
             known, fixture = PROFILE_NAMES[service], f"{service}_profile"
             if marker.kwargs or any(name not in known for name in marker.args):
-                pytest.fail(f"{service}_profiles takes any of {', '.join(known)}, each as an argument", pytrace=False)
+                slip = f"{metafunc.definition.name} has {marker.kwargs or marker.args}"
+                pytest.fail(f"{service}_profiles takes any of {', '.join(known)} as its arguments, and {slip}", False)
             if fixture in metafunc.fixturenames:
                 metafunc.parametrize(fixture, marker.args or known)
             elif "relay_emulator" in metafunc.fixturenames:

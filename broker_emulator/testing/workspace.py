@@ -184,7 +184,13 @@ class RelayWorkspace(Lab):
             return next((each for each in fresh if each.finished), None)
 
         what = f"an invocation of {action!r} to finish" if action else "an invocation to finish"
-        invocation = self.wait_until(finished, what, timeout=timeout)
+        try:
+            invocation = self.wait_until(finished, what, timeout=timeout)
+        except AssertionError as error:
+            offered = sorted({each.name for node in self.nodes() for each in node.capabilities})
+            if action not in (None, "spawn", "release", *offered):
+                error.add_note(f"No node offers {action!r}. They offer: {', '.join(offered) or 'nothing'}.")
+            raise
         self._returned.add(invocation.invocation_id)
         return invocation
 

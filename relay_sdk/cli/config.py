@@ -22,6 +22,10 @@ def project_root() -> Path:
 
 def locate(given: Path | None) -> Path:
     path = (given or project_root() / FILE_NAME).resolve()
+    if path.is_dir():
+        raise ConfigurationError(
+            f"{path} is a folder, not a config file. Docker makes one if a mounted file is missing."
+        )
     if not path.is_file():
         remedy = "" if given else " Create it, or name another file with --config."
         raise ConfigurationError(f"There is no config file at {path}.{remedy}")

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -11,7 +12,7 @@ import typer
 from relay_sdk.cli.console import AsJson, Exit, Key, Url, command_group, fail, note, print_json, print_table, printable
 
 if TYPE_CHECKING:
-    from relay_sdk.fleet import Node, Workspace
+    from relay_sdk.fleet import Invocation, Node, Workspace
 
 T = TypeVar("T")
 
@@ -143,17 +144,41 @@ def invoke(
     key: Key = None,
 ) -> None:
     """Run an action and print its output. Exits 1 if it fails, and 4 if it is still running at the timeout."""
-    from relay_sdk.fleet import InvocationFailed, InvocationTimeout
-
     value = _read_input(input)
     options: Any = {"node": node, "timeout": timeout, "wait": wait, "idempotency_key": idempotency_key}
+    call = partial(with_workspace, url, key, lambda workspace: workspace.invoke(action, value, **options))
+    _print_outcome(call, as_json=as_json, finished=wait)
+
+
+@app.command()
+def result(
+    action: str,
+    invocation_id: str,
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the result.")] = 60,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole invocation.")] = False,
+    url: Url = None,
+    key: Key = None,
+) -> None:
+    """Wait for an invocation that `invoke` left running, and print its output. It exits as `invoke` does."""
+    from relay_sdk.fleet import Invocation
+
+    async def wait(workspace: "Workspace") -> Invocation:
+        known = Invocation(invocation_id=invocation_id, action_name=action, status="pending")
+        return await workspace.wait(known, timeout=max(timeout, 1))
+
+    _print_outcome(lambda: with_workspace(url, key, wait), as_json=as_json, finished=True)
+
+
+def _print_outcome(call: Callable[[], "Invocation"], *, as_json: bool, finished: bool) -> None:
+    from relay_sdk.fleet import InvocationFailed, InvocationTimeout
+
     try:
-        invocation = with_workspace(url, key, lambda workspace: workspace.invoke(action, value, **options))
+        invocation = call()
     except (InvocationFailed, InvocationTimeout) as error:
         if as_json:
             print_json(error.invocation.model_dump())
         raise
-    if as_json or wait:
+    if as_json or finished:
         print_json(invocation.model_dump() if as_json else invocation.output)
     else:
         print(invocation.invocation_id, invocation.status)

@@ -98,13 +98,13 @@ def status(
 
     def connected() -> bool:
         running[:] = runs.alive(config_file, project)
-        return bool(running) and all(run.connected for run in running)
+        return bool(running) and all(run.status == "connected" for run in running)
 
     healthy = _eventually(connected, wait_for)
     rows = [
         {
             "node": run.node,
-            "status": "connected" if run.connected else "reconnecting" if run.node else "starting",
+            "status": run.status,
             "pid": run.pid,
             "url": run.url,
             "config": str(run.config),

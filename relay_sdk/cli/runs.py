@@ -26,6 +26,14 @@ class Run(Record):
     node: str | None = None
     """Its name in the roster, once it has registered."""
     connected: bool = False
+    finishing: bool = False
+    """It is stopping or reloading, and waits for its handlers."""
+
+    @property
+    def status(self) -> str:
+        if self.finishing:
+            return "finishing"
+        return "connected" if self.connected else "reconnecting" if self.node else "starting"
 
     @property
     def path(self) -> Path:

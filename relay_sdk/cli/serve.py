@@ -27,6 +27,11 @@ async def serve(job: Job, definition: NodeDefinition, told_to_stop: asyncio.Futu
     await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
     reporting.cancel()
     await asyncio.gather(reporting, return_exceptions=True)
+    if (busy := running.busy_with) and not running.done.done():
+        job.run.finishing = True
+        job.run.save(job.run.path)
+        wait = f"Waiting up to {job.options.grace_seconds:g} s (--grace) for {', '.join(sorted(set(busy)))} to finish."
+        _say(job, f"{wait} New calls are not taken meanwhile.")
     await running.stop(deregister=not told_to_stop.done() or told_to_stop.result())
     running.done.result()
 
@@ -37,15 +42,21 @@ async def _report(job: Job, running: RunningNode) -> None:
     run = job.run
     run.node, run.connected = running.name, running.connected
     run.save(run.path)
-    if not job.logs.as_json:
-        note(f"Serving {running.name} on {run.url}. Ctrl-C stops it.")
+    _say(job, f"Serving {running.name} on {run.url}. Ctrl-C stops it.")
     while True:
         await running.connection_changed()
         run.connected = running.connected
         run.save(run.path)
+        if run.connected:
+            _say(job, "Connected again.")
 
 
 async def serve_until_signalled(job: Job, definition: NodeDefinition) -> None:
     signalled = asyncio.Event()
     on_stop_signals(signalled.set)
     await serve(job, definition, asyncio.create_task(signalled.wait()))
+
+
+def _say(job: Job, text: str) -> None:
+    if not job.logs.as_json:
+        note(text)

@@ -34,7 +34,12 @@ class NodeDefinition:
         """What is allowed, but will fail when it is used."""
         found = []
         for trigger in self.triggers:
-            if not callable(trigger.input):
+            if trigger.looks_like_a_pattern:
+                remedy = "If it is meant as a pattern, give match=re.compile(...)."
+                found.append(
+                    f"The trigger for {trigger.action!r} looks for {trigger.literal!r} as plain text. {remedy}"
+                )
+            elif not callable(trigger.input):
                 supplied = {*trigger.groups, *(trigger.input or ())}
                 if missing := [
                     name for name in self.capabilities[trigger.action].required_fields if name not in supplied

@@ -114,7 +114,8 @@ class Link:
             except ConnectionClosed as closed:
                 if closed.rcvd is not None and closed.rcvd.reason in _EVICTIONS:
                     raise BrokerError(closed.rcvd.reason.replace(" ", "_"), _EVICTIONS[closed.rcvd.reason]) from None
-                raise BrokerUnreachable(f"The connection to the broker was lost: {closed}") from None
+                cause = closed.rcvd and closed.rcvd.reason
+                raise BrokerUnreachable(f"The connection to the broker was lost: {cause or closed}") from None
             with suppress(ValueError):
                 if isinstance(frame := pydantic_core.from_json(data), dict):
                     return frame

@@ -73,7 +73,8 @@ class Provider:
 
     async def run(self) -> None:
         """Ends only by raising the error that another attempt would not cure."""
-        pause, warned_at, contested_at = 0.0, 0.0, None
+        pause, contested_at = 0.0, None
+        warned_at: dict[str, float] = {}
         while True:
             registrations = self._registrations
             try:
@@ -83,12 +84,12 @@ class Provider:
                 contested_at = (contested_at or time.monotonic()) if contested else None
                 passing = time.monotonic() - contested_at < _CONFLICT_SECONDS if contested_at else is_passing(error)
                 lasting = not (passing and self._options.reconnect)
-                is_new = self._registrations > registrations or str(error) != str(self.last_error)
-                if self.runner.accepting and (
-                    lasting or is_new or time.monotonic() - warned_at > _REPEAT_WARNING_SECONDS
-                ):
+                since = time.monotonic() - _REPEAT_WARNING_SECONDS
+                fresh = self._registrations > registrations
+                warned_at = {text: at for text, at in warned_at.items() if at > since and not fresh}
+                if self.runner.accepting and (lasting or str(error) not in warned_at):
                     self._events.warn("node.error", f"Fleet node error: {error}", error=str(error))
-                    warned_at = time.monotonic()
+                    warned_at[str(error)] = time.monotonic()
                 self.last_error = error
                 if lasting:
                     raise

@@ -61,6 +61,11 @@ class Runner:
     def load(self) -> float:
         return min(len(self._calls) / self._definition.max_concurrency, 1.0)
 
+    @property
+    def running(self) -> list[str]:
+        """The action of each handler that is under way."""
+        return [call.name for call in self._calls.values() if call.context is not None and not call.reported]
+
     def receive(self, invocation_id: str, name: str, input: object) -> None:
         if self.results.repeat(invocation_id) or invocation_id in self._calls:
             self._events.debug("action.repeated", f'Action "{name}" was delivered again', invocationId=invocation_id)

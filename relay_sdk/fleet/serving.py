@@ -44,6 +44,11 @@ class RunningNode:
     def connected(self) -> bool:
         return self._provider.uplink.link is not None
 
+    @property
+    def busy_with(self) -> list[str]:
+        """The action of each handler that is running."""
+        return self._provider.runner.running
+
     async def connection_changed(self) -> None:
         """Wait until the node next gains or loses its connection."""
         await self._provider.uplink.changed.wait()

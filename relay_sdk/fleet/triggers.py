@@ -21,6 +21,7 @@ TriggerInput = Mapping[str, Any] | Callable[[Message], Mapping[str, Any]]
 INPUT_REMEDY = (
     "Name a group in the pattern, as in (?P<field>\\w+), give on_message an input=, or give the field a default."
 )
+_PATTERN_SYNTAX = re.compile(r"^\^|\\[dwsb]|\(\?|\.[*+]|\][*+]|\[\w-\w|\[[A-Z][a-z]\]|\(\w+\|")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,12 @@ class DeclaredTrigger:
     pattern: str | None
     mention: bool
     input: TriggerInput | None
+    literal: str | None = None
+    """The `match`, if that was a string."""
+
+    @property
+    def looks_like_a_pattern(self) -> bool:
+        return _PATTERN_SYNTAX.search(self.literal or "") is not None
 
     @cached_property
     def identity(self) -> str:
@@ -121,4 +128,11 @@ def declare(trigger: MessageTrigger) -> DeclaredTrigger:
         pattern = to_javascript(match, ignore_case=trigger.ignore_case) if match else None
     except DefinitionError as error:
         raise refuse(f"{str(source)[:200]!r} cannot be used: {error}") from None
-    return DeclaredTrigger(action, channel or None, pattern or None, trigger.mention, trigger.input)
+    return DeclaredTrigger(
+        action,
+        channel or None,
+        pattern or None,
+        trigger.mention,
+        trigger.input,
+        match if isinstance(match, str) else None,
+    )

@@ -260,3 +260,25 @@ def test_a_broken_config_is_named_and_nothing_starts(shell, config, relay_worksp
     config.write_bytes(source) if source else config.unlink()
     assert cause in shell.run(*NODE, "up", *flags, status=2).stderr
     assert relay_workspace.journal.entries() == []
+
+
+def test_a_stopping_node_says_what_it_waits_for_and_the_result_can_be_read_later(shell):
+    (shell.project / "agent-relay.py").write_text(
+        "import os, time\n"
+        "from relay_sdk.fleet import define_node\n"
+        "def audit():\n"
+        "    open('begun', 'w').close()\n"
+        "    while not os.path.exists('gate'): time.sleep(0.01)\n"
+        "    return 'done'\n"
+        "node = define_node(name='n', capabilities={'audit': audit})\n"
+    )
+    shell.serve()
+    node = shell.start("agent-relay", "node", "up")
+    node.prints("Serving")
+    id = shell.run("agent-relay", "fleet", "invoke", "audit", "--no-wait").stdout.split()[0]
+    eventually((shell.project / "begun").exists)
+    node.process.terminate()
+    node.prints(r"Waiting up to 30 s \(--grace\) for audit")
+    assert shell.json("agent-relay", "node", "status", status=3)["nodes"][0]["status"] == "finishing"
+    (shell.project / "gate").touch()
+    assert shell.run("agent-relay", "fleet", "result", "audit", id).stdout == '"done"\n'

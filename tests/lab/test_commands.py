@@ -85,6 +85,8 @@ def test_compat_catches_clients_that_repeat_work_lose_it_or_crash(shell):
         ),
     }
     flags = ["--node", 'crashes=echo "$RELAY_API_KEY"; exit 3']
+    (shell.project / "other.py").write_text(NAIVE_NODE.replace("compat:work", "lend"))
+    flags += ["--node", f"other={shlex.quote(sys.executable)} other.py"]
     for name, source in programs.items():
         (shell.project / f"{name}.py").write_text(source)
         flags += ["--node" if name == "naive" else "--bridge", f"{name}={shlex.quote(sys.executable)} {name}.py"]
@@ -95,6 +97,7 @@ def test_compat_catches_clients_that_repeat_work_lose_it_or_crash(shell):
     assert failures["naive", "engine-12"] == "the-slow-call ran 2 times"
     assert failures["repeats", "current"] == "the-agent ran 2 times"
     assert failures["loses", "current"] == "it never reported the start"
+    assert failures["other", "compatible"].startswith("it offers lend, and a row must offer compat:work")
     assert failures["crashes", "compatible"] == "it exited with status 3"
     assert all(text in done.stdout for text in ("BROKEN [1]", "the output of crashes ends with:\n  rk_live_***"))
 

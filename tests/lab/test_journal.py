@@ -2,6 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from relay_sdk.fleet import BrokerError
 from support.api import Api
 
 
@@ -26,3 +29,9 @@ def test_a_follower_gets_each_new_entry_with_tokens_masked_and_outlasts_a_reset(
             api.request("GET", f"/v1/agents/{api.token}")
             assert coming.result(20)["path"] == "/v1/agents/rk_live_***"
             relay_workspace.reset()
+
+
+@pytest.mark.parametrize(("slip", "cause"), [({"kind": "triggers"}, "kind is one of"), ({"acton": "x"}, "has 'acton'")])
+def test_a_filter_that_could_match_nothing_is_refused(relay_workspace, slip, cause):
+    with pytest.raises(BrokerError, match=cause):
+        relay_workspace.journal.entries(**slip)

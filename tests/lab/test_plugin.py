@@ -101,7 +101,7 @@ async def test_one_handler_runs_with_no_server():
     assert (call.output, call.error, call.progress, call.spawns[0].task) == ("helper", None, ["started"], "unit")
     assert [(each.channel_name, each.text) for each in call.messages] == [("ops", "unit for None")]
     assert call_handler(NODE, message="go on").messages[0].text == "x for ci"
-    assert call_handler(run, input={}).error == "invalid_input: suite: Field required"
+    assert call_handler(run, {}).error == "invalid_input: suite: Field required"
     assert call_handler(action(lambda: asyncio.sleep(100), timeout=0.01)).error.startswith("timeout:")
     with pytest.raises(AssertionError, match="No trigger of 'run' fires on 'stop'"):
         call_handler(NODE, message="stop")

@@ -203,6 +203,7 @@ def test_our_node_hosts_a_worker_or_says_what_the_engine_lacks(relay_profile, re
     else:
         with pytest.raises(SpawnFailed, match=r"engine_too_old.*node-owned spawn status reads"):
             relay_workspace.spawn("scripted", name="verified")
+        relay_workspace.wait_until(lambda: "verified" not in [agent.name for agent in relay_workspace.agents()])
     relay_workspace.spawn_unverified("scripted", name="w", task="hi", channels=["ops"])
     assert relay_workspace.wait_for_message("#ops", sender="w").text == "echo: hi"
     assert [channel["name"] for channel in api.get("/v1/agents/w")["channels"]] == ["ops"]

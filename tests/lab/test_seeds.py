@@ -194,6 +194,7 @@ def test_serve_applies_a_seed_once_all_or_nothing(shell):
     emulator.end(signal.SIGTERM)
     file.write_text(text.replace("rk_live_second-0123", "rk_live_rotated-0123"))
     emulator, api = serve("--seed", file)
+    assert "has gone from engine-8.6 to engine-12" in emulator.stderr
     with api.stack:
         keys = ("rk_live_second-0123", "rk_live_rotated-0123")
         assert [api.with_token(key).request("GET", "/v1/workspace").status_code for key in keys] == [401, 200]

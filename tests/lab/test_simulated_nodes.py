@@ -1,5 +1,7 @@
 """Spawn capacity with no process behind it, and what the clock does to it and to all else."""
 
+from datetime import timedelta
+
 import pytest
 
 from relay_sdk.fleet import BrokerError, SpawnFailed, SpawnUnconfirmed, define_node
@@ -79,7 +81,7 @@ def test_one_advance_expires_a_lease_a_code_a_queue_and_a_mailbox_and_spares_the
     queued = alice.invoke("run", node="away")
     alice.say("unread")
 
-    relay_workspace.clock.advance(72 * 3600)
+    relay_workspace.clock.advance(timedelta(hours=72))
     assert crewx.command(command["id"])["state"] == "queued"
     assert anonymous.request("POST", "/enroll", about | {"code": unused, "install_id": "j"}).status_code == 401
     assert alice.invocation(queued)["error"] == "never_dispatched_expired"

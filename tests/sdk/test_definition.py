@@ -247,3 +247,12 @@ def test_a_translated_pattern_matches_what_python_matches(pieces, text, ignore_c
     expected = re.search(source, text, re.IGNORECASE * ignore_case)
     found = compile_pattern(pattern_of(re.compile(source), ignore_case=ignore_case)).find(text)
     assert (found and text[found.range()]) == (expected and expected[0])
+
+
+@pytest.mark.parametrize(
+    ("match", "warned"),
+    [(r"^overdue \d+", True), (r"borrow (?P<title>\w+)", True), ("[Ss]hip", True), ("v1.2 (c++) [urgent] $5?", False)],
+)
+def test_a_string_that_looks_like_a_pattern_gets_a_warning(match, warned):
+    node = define_node(name="n", capabilities={"run": lambda: 1}, triggers=[on_message("run", match=match)])
+    assert ["match=re.compile(...)" in warning for warning in node.warnings] == [True] * warned

@@ -64,7 +64,9 @@ class Membership:
                     await asyncio.wait([self._registering])
                 was_bound, self.is_bound = self.is_bound, False
                 if was_bound and not released and self.uplink.link is not None:
-                    await self.uplink.link.request({"type": "agent.deregister", "agent_id": self.id})
+                    with suppress(TimeoutError):  # an engine before 8.7 does not answer
+                        gone = self.uplink.link.request({"type": "agent.deregister", "agent_id": self.id})
+                        await asyncio.wait_for(gone, _LEAVING_SECONDS / 3)
                     if forget:
                         await self._call(
                             "POST", path("agents", "release"), {"name": self._plan.name, "delete_agent": True}
