@@ -1,10 +1,12 @@
 """Past a limit there is a refusal that names it, and everyone else goes on. Limits on one body are tested with HTTP."""
 
+import asyncio
 import resource
 import signal
 import socket
 from contextlib import ExitStack
 
+import aiohttp
 import psutil
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -88,3 +90,28 @@ def test_a_full_disk_gives_an_error_and_corrupts_nothing(shell):
         emulator.end(signal.SIGKILL)
         listed = Api(shell.serve(*flags).url, key, api.stack).get("/v1/channels/general/messages", limit=100)
     assert ([each["id"] for each in reversed(listed)], len(stored) > 2) == (stored, True)
+
+
+@pytest.mark.slow
+def test_an_emulator_in_memory_stays_whole_and_bounded_under_long_polling(shell):
+    emulator = shell.serve("--db", ":memory:")
+    (found,), process = discovery.every(shell.home), psutil.Process(emulator.process.pid)
+
+    async def poll(session, count):
+        for _ in range(count):
+            async with session.get("/v1/channels/general/messages") as answer:
+                assert [each["text"] for each in (await answer.json())["data"]] == ["kept"]
+
+    async def memory_after(requests):
+        async with aiohttp.ClientSession(emulator.url, headers={"authorization": f"Bearer {found.api_key}"}) as session:
+            await asyncio.gather(*(poll(session, requests // 20) for _ in range(20)))
+        return process.memory_info().rss
+
+    with (api := Api(emulator.url, found.api_key)).stack:
+        api.agent("alice").say("kept")
+        once_full, later = asyncio.run(memory_after(15_000)), asyncio.run(memory_after(45_000))
+        journal = api.with_token(found.admin_token).request(
+            "GET", f"/_emulator/workspaces/{found.workspace_id}/journal"
+        )
+    assert later - once_full < 4 * 2**20
+    assert 49_000 < journal.json()["dropped"] < 51_000
