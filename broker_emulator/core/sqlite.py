@@ -15,7 +15,7 @@ _PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=NORMAL",
     "temp_store=MEMORY",
-    "wal_autocheckpoint=8000",  # at the default of 1,000 pages, one call in sixty waits for the disk
+    "wal_autocheckpoint=8000",  # at the default of 1,000 pages, more than one call in a hundred waits for the disk
 )
 
 

@@ -38,10 +38,14 @@ class Control:
     def close(self) -> None:
         self._client.close()
 
-    def call(self, method: str, path: str = "", body: Json | None = None, /, **params: str | int | None) -> Any:
+    def call(self, method: str, path: str = "", body: Json | None = None, **params: str | int | None) -> Any:
         """`path` follows `/_emulator/workspaces`. Raises BrokerError or BrokerUnreachable."""
         query = {name: value for name, value in params.items() if value is not None}
         return self.request(method, f"/_emulator/workspaces{path}", self._admin_token, body, query)
+
+    def read(self, path: str, query: Json) -> Any:
+        """A GET whose parameters may have any names."""
+        return self.request("GET", f"/_emulator/workspaces{path}", self._admin_token, None, query)
 
     def transfer(self, method: str, path: str, content: bytes | None = None) -> bytes:
         """The same, for a large document, which is not parsed here."""

@@ -31,7 +31,7 @@ class Journal:
 
     def _page(self, after: int, wait_ms: int, fields: Json) -> Json:
         wanted = {name: value if isinstance(value, str) else json.dumps(value) for name, value in fields.items()}
-        return dict(self._control.call("GET", self._path, after=after, limit=_PAGE, wait_ms=wait_ms, **wanted))
+        return dict(self._control.read(self._path, wanted | {"after": after, "limit": _PAGE, "wait_ms": wait_ms}))
 
 
 def describe(entry: Json) -> str:
