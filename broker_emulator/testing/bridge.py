@@ -170,7 +170,8 @@ class Bridge:
 
         def met() -> T | None:
             process, crashed = self.process, self.crashed
-            if not (result := condition()) and process is not None and crashed:
+            # The condition may itself start another daemon.
+            if not (result := condition()) and process is not None and crashed and process is self.process:
                 raise self._gave_up(f"The daemon exited with status {process.returncode}, while waiting for {what}.")
             return result
 

@@ -204,9 +204,13 @@ class RelayWorkspace(Lab):
         __tracebackhide__ = True
 
         def met() -> T | None:
-            crashed = [bridge.process.returncode for bridge in self._machines if bridge.process and bridge.crashed]
-            if not (result := condition()) and crashed:
-                raise self._gave_up(f"A daemon exited with status {crashed[0]}, while waiting for {what}.")
+            crashed = [(bridge, bridge.process) for bridge in self._machines if bridge.crashed]
+            if not (result := condition()):
+                for bridge, process in crashed:
+                    if process is not None and process is bridge.process:  # the condition may have started another
+                        raise self._gave_up(
+                            f"A daemon exited with status {process.returncode}, while waiting for {what}."
+                        )
             return result
 
         if not (result := poll(met, timeout)):

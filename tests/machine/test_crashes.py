@@ -105,7 +105,8 @@ def test_a_response_is_lost(machine, relay_workspace, tmp_path, proxy, profile, 
     else:
         order = story.order
         story.order = lambda *what: (
-            lost.append(relay_workspace.faults.add("drop_response", path=path, times=1)) or order(*what)
+            lost.append(relay_workspace.faults.add("drop_response", path=path, times=1, optional=bool(lost)))
+            or order(*what)
         )
     assert story.play()["status"] == "succeeded"
     assert len(lost) == 2
@@ -123,7 +124,9 @@ def test_random_faults(machine, relay_workspace, tmp_path, seed):
         {"effect": "error", "status": 200, "body": "<html>"},
     ]
     for _ in range(6):
-        relay_workspace.faults.add(**dice.choice(effects), path=dice.choice(ROUTES), times=dice.randint(1, 2))
+        relay_workspace.faults.add(
+            **dice.choice(effects), path=dice.choice(ROUTES), times=dice.randint(1, 2), optional=True
+        )
     crashes = [(dice.choice(["before", "after"]), dice.randint(1, 8)) for _ in range(3)]
     Story(machine, relay_workspace, tmp_path, crashes).play()
     machine.kill()
