@@ -38,9 +38,7 @@ async def standalone(settings: Settings, home: Path) -> AsyncIterator[Discovery]
     make_folder(home)
     db = settings.db or str(home / "emulator.db")
     shared = is_postgres(db)
-    stem = f"{db} {settings.host} {settings.port}" if shared else db  # each replica has a file
-    passing = db == MEMORY or (shared and settings.port == 0)
-    known = None if passing else Discovery.load(discovery.path_for(home, stem))
+    known = None if db == MEMORY else Discovery.load(discovery.path_for(home, db))
     admin_token = settings.admin_token or (known.admin_token if known else None)
     server = Server(
         host=settings.host, port=settings.port, db=db, admin_token=admin_token, allow_hosts=settings.allow_hosts
@@ -56,14 +54,16 @@ async def standalone(settings: Settings, home: Path) -> AsyncIterator[Discovery]
             note(f"The default workspace has gone from {change}. --relay-profile and --crewx-profile choose.")
         keys = {"api_key": key, "user_token": user_token, "admin_token": server.admin_token}
         record = Discovery(url=server.url, workspace_id=id, slug=slug, started_at=time.time(), **keys)
-        path = discovery.path_for(home, server.url if passing else stem)
-        record.save(path)
+        while_running = discovery.path_for(home, server.url)  # a database's own file names only the last to start on it
+        if db != MEMORY:
+            record.save(discovery.path_for(home, db))
+        if db == MEMORY or shared:
+            record.save(while_running)
         try:
             await server.start()
             yield record
         finally:
-            if passing:
-                path.unlink(missing_ok=True)
+            while_running.unlink(missing_ok=True)
 
 
 def _profiles(settings: Settings, seeds: list[Seed], shared: bool) -> ChangeWorkspace:
