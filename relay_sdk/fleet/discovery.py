@@ -35,7 +35,8 @@ def every(home: Path) -> list[Discovery]:
     for path in (home / "emulators").glob("*.json"):
         with suppress(ConfigurationError):  # one emulator's damaged file is not every client's problem
             found.append(Discovery.load(path))
-    return sorted(filter(None, found), key=lambda record: record.started_at, reverse=True)
+    distinct = {(record.url, record.started_at): record for record in found if record}  # a replica leaves two files
+    return sorted(distinct.values(), key=lambda record: record.started_at, reverse=True)
 
 
 def find(home: Path, url: str) -> Discovery | None:
