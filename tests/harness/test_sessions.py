@@ -18,7 +18,7 @@ from relay_sdk.harness import (
     load_driver,
 )
 from relay_sdk.harness.probes import Probe, probe
-from support import processes_in
+from support import eventually, processes_in
 
 KEY = "the-model-key-0123456789"
 every_fake = pytest.mark.parametrize("name", ["pi", "openclaw", "gemini"])
@@ -180,7 +180,7 @@ async def test_an_agent_that_ignores_a_cancellation_is_lost(start):
 async def test_closing_stops_a_tool_that_left_the_group_and_ignores_sigterm(start, folder, name):
     session = await start(name, how="stubborn")
     await say(session, "daemon")
-    assert ["sleep", "1000"] in processes_in(folder)
+    eventually(lambda: ["sleep", "1000"] in processes_in(folder))
     assert await session.close() == []
     assert processes_in(folder) == []
 

@@ -214,7 +214,7 @@ def test_all_that_a_run_started_goes_with_it(machine, end):
     agent = machine.start_agent(machine.pi())
     for text in ("daemon", "holder"):
         machine.ask(agent["id"], text)
-    assert sorted(processes_in(machine.folder)) == [["sleep", "1000"], ["sleep", "1001"]]
+    eventually(lambda: sorted(processes_in(machine.folder)) == [["sleep", "1000"], ["sleep", "1001"]])
     if end != "stop":
         runner_of(machine, agent).send_signal(signal.SIGKILL if end == "killed runner" else signal.SIGSTOP)
     if end == "killed runner":
