@@ -48,7 +48,11 @@ class Database(ABC):
     def in_transaction(self) -> bool: ...
 
     @abstractmethod
-    def begin(self) -> None: ...
+    def open_savepoint(self) -> None:
+        """And a transaction, if there is none."""
+
+    @abstractmethod
+    def close_savepoint(self, *, undo: bool) -> None: ...
 
     @abstractmethod
     def commit(self, effects: Iterable[Effects]) -> list[Effects]:
@@ -66,9 +70,6 @@ class Database(ABC):
 
     def lock(self, key: str) -> None:
         raise NotImplementedError
-
-    def undid_savepoint(self) -> None:  # noqa: B027
-        pass
 
     def refusal_for(self, error: Exception) -> Refusal | None:
         """If the error is the fault of the data, and not of the database."""

@@ -69,6 +69,7 @@ class Postgres(Database):
         self.new_id = self._ids.next
         self._loop = asyncio.get_running_loop()
         self._locks: set[str] = set()
+        self._has_savepoint = False
         self._arrived: deque[Effects | None] = deque()
         """None stands for a commit of our own."""
         self._watched: int | None = None
@@ -150,13 +151,25 @@ class Postgres(Database):
         return key in self._locks
 
     def lock(self, key: str) -> None:
-        if not self.in_transaction:
-            self.begin()
+        self._begin()
         self._ids.set_time(self._one(_LOCK, key.replace("\0", "")))
         self._locks.add(key)
 
-    def begin(self) -> None:
-        self.cursor.execute("BEGIN")
+    def _begin(self) -> None:
+        if not self.in_transaction:
+            self.cursor.execute("BEGIN")
+            self._has_savepoint = False
+
+    def open_savepoint(self) -> None:
+        """The last one is released only now, which saves a round trip."""
+        self._begin()
+        self.cursor.execute("RELEASE operation; SAVEPOINT operation" if self._has_savepoint else "SAVEPOINT operation")
+        self._has_savepoint = True
+
+    def close_savepoint(self, *, undo: bool) -> None:
+        if undo:
+            self.cursor.execute("ROLLBACK TO operation")
+            self._locks.clear()  # any that were taken under it are gone, and taking one again is harmless
 
     def commit(self, effects: Iterable[Effects]) -> list[Effects]:
         if self._connection.pgconn.transaction_status == TransactionStatus.INERROR:  # COMMIT would roll back quietly
@@ -176,9 +189,6 @@ class Postgres(Database):
             with suppress(psycopg.Error):
                 self._connection.rollback()
         self._notice_loss()
-
-    def undid_savepoint(self) -> None:
-        self._locks.clear()  # any that were taken under it are gone, and taking one again is harmless
 
     def refusal_for(self, error: Exception) -> Refusal | None:
         if isinstance(error, psycopg.errors.ProgramLimitExceeded):

@@ -107,7 +107,8 @@ class Plan:
         compiled = clause.compile(dialect=dialect)
         assert isinstance(compiled, SQLCompiler)
         self.sql = compiled.string
-        self.writes = not isinstance(clause, sa.SelectBase)
+        self.writes: str | None = None if isinstance(clause, sa.SelectBase) else clause.table.name  # type: ignore[attr-defined]
+        """The table that it changes."""
         names = compiled.positiontup or []
         binds = [compiled.binds[name] for name in names]
         self._constants = {name: bind.value for name, bind in zip(names, binds, strict=True) if not bind.required}
@@ -132,6 +133,7 @@ class Layout:
 
     def __init__(self, model: type[Table], dialect: sa.Dialect) -> None:
         self.table = table = table_of(model)
+        self.name = str(table.name)
         self.row = _row_class(model.__name__, list(table.c), dialect)
         self.row.layout = self
         self.keys = [column.key for column in table.primary_key]

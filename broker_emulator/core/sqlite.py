@@ -49,8 +49,15 @@ class SQLite(Database):
     def in_transaction(self) -> bool:
         return self.connection.in_transaction
 
-    def begin(self) -> None:
-        self.cursor.execute("BEGIN IMMEDIATE")
+    def open_savepoint(self) -> None:
+        if not self.connection.in_transaction:
+            self.cursor.execute("BEGIN IMMEDIATE")
+        self.cursor.execute("SAVEPOINT operation")
+
+    def close_savepoint(self, *, undo: bool) -> None:
+        if undo:
+            self.cursor.execute("ROLLBACK TO operation")
+        self.cursor.execute("RELEASE operation")
 
     def commit(self, effects: Iterable[Effects]) -> list[Effects]:
         self.cursor.execute("COMMIT")

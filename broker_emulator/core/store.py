@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from broker_emulator.core.database import Database
 from broker_emulator.core.effects import Effect
 from broker_emulator.core.errors import Refusal
+from broker_emulator.core.recall import Recall
 from broker_emulator.core.sql import Plans
 from broker_emulator.core.tx import Tx
 
@@ -36,6 +37,7 @@ class Store:
     def __init__(self, database: Database, release: Callable[[str, list[Effect]], None]) -> None:
         self._database = database
         self._plans = Plans(database.dialect)
+        self._recall = Recall()
         self._release = release
         self._group: list[_Done] = []
         self._loop = asyncio.get_running_loop()
@@ -58,7 +60,7 @@ class Store:
         database = self._database
         if self._group and not database.in_transaction:  # the connection was lost since the last operation
             self._abandon(_failed("the connection was lost"))
-        tx = Tx(database, self._plans, self._locker)
+        tx = Tx(database, self._plans, self._recall, self._locker)
         value = refusal = None
         try:
             if workspace_id is not None:
@@ -70,6 +72,8 @@ class Store:
         undo = refusal is not None and not refusal.keep_changes
         if undo:
             tx.effects.clear()
+            if tx.wrote:
+                self._recall.clear()
         if database.in_transaction:
             if not self._group:
                 self._loop.call_soon(self.commit)
@@ -108,21 +112,20 @@ class Store:
         # Two replicas that each waited while they held another lock could wait for each other.
         if self._database.in_transaction and not tx.wrote:
             self._commit()
+        self._recall.clear()
         self._database.lock(key)
         return True
 
     def _end_savepoint(self, undo: bool) -> None:
         try:
-            if undo:
-                self._database.cursor.execute("ROLLBACK TO operation")
-                self._database.undid_savepoint()
-            self._database.cursor.execute("RELEASE operation")
+            self._database.close_savepoint(undo=undo)
         except self._database.error as error:
             self._abandon(self._as_refusal(error))
 
     def _abandon(self, refusal: Refusal, spare: _Done | None = None) -> None:
         """`spare` keeps the refusal that it has."""
         self._database.rollback()
+        self._recall.clear()
         group, self._group = self._group, []
         for done in group:
             done.tx.effects.clear()

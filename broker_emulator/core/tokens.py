@@ -4,13 +4,8 @@ import hashlib
 import secrets
 from enum import StrEnum
 
-import sqlalchemy as sa
-
-from broker_emulator.core.sql import Query, columns, table_of
 from broker_emulator.core.tables import Token
 from broker_emulator.core.tx import Tx
-
-_BY_HASH = Query(table_of(Token).select().where(columns(Token).hash == sa.bindparam("hash")), Token)
 
 
 class Kind(StrEnum):
@@ -68,7 +63,7 @@ def is_current(tx: Tx, token_hash: str, subject_id: str) -> bool:
 
 def enter_with(tx: Tx, token: str) -> Token | None:
     """Enter the token's workspace. None if the token is unknown or has expired."""
-    for found in tx.run(_BY_HASH, hash=digest(token)):
+    if found := tx.find_anywhere(Token, hash=digest(token)):
         if tx.lock(found.workspace_id):
             return enter_with(tx, token)
         tx.enter(found.workspace_id)
@@ -79,4 +74,4 @@ def enter_with(tx: Tx, token: str) -> Token | None:
 
 def holder_of(tx: Tx, token_hash: str) -> str | None:
     """The workspace that has the token."""
-    return next((found.workspace_id for found in tx.run(_BY_HASH, hash=token_hash)), None)
+    return found.workspace_id if (found := tx.find_anywhere(Token, hash=token_hash)) else None

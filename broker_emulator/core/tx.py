@@ -8,6 +8,7 @@ from broker_emulator.core.clock import Timers
 from broker_emulator.core.database import Database
 from broker_emulator.core.effects import Alarm, Effect, Note
 from broker_emulator.core.errors import RESET, Refusal
+from broker_emulator.core.recall import Recall
 from broker_emulator.core.sql import Plan, Plans, Query
 from broker_emulator.core.tables import Table, Workspace
 
@@ -28,6 +29,7 @@ class Tx:
         "_database",
         "_locker",
         "_plans",
+        "_recall",
         "effects",
         "new_id",
         "now",
@@ -39,10 +41,13 @@ class Tx:
 
     workspace: Workspace
 
-    def __init__(self, database: Database, plans: Plans, locker: Callable[["Tx", str], bool] | None) -> None:
+    def __init__(
+        self, database: Database, plans: Plans, recall: Recall, locker: Callable[["Tx", str], bool] | None
+    ) -> None:
         self._database = database
         self._cursor = database.cursor
         self._plans = plans
+        self._recall = recall
         self._locker = locker
         self.new_id = database.new_id
         self.now = self.real_now = time.time()
@@ -87,17 +92,22 @@ class Tx:
 
     def find(self, model: type[M], /, **where: object) -> M | None:
         """The one row with these values, if there is one."""
-        rows: list[M] = self._matching("select", model, where)
+        rows = self._select(model, where)
+        return rows[0] if rows else None
+
+    def find_anywhere(self, model: type[M], /, **where: object) -> M | None:
+        """In any workspace. Until that one is locked, the row may be out of date."""
+        rows = self._select(model, where, confined=False)
         return rows[0] if rows else None
 
     def get(self, model: type[M], /, **where: object) -> M:
         """The one row with these values, which is known to exist."""
-        row: M = self._matching("select", model, where)[0]
-        return row
+        return self._select(model, where)[0]
 
     def all(self, model: type[M], /, **where: object) -> list[M]:
         """The rows with these values, in the order of their primary keys."""
-        return sorted(self._matching("select", model, where))
+        rows: list[Any] = self._select(model, where)
+        return sorted(rows)
 
     def count(self, model: type[Table], /, **where: object) -> int:
         return int(self._matching("count", model, where)[0].total)
@@ -109,7 +119,7 @@ class Tx:
         layout = self._plans.layout(model)
         values["workspace_id"] = self.workspace_id
         row = layout.changed(layout.blank, values)
-        self._write(layout.insert, row)
+        self._write(layout.name, layout.insert, row)
         return row  # type: ignore[no-any-return]
 
     def update(self, row: M, /, **changes: object) -> M:
@@ -119,7 +129,7 @@ class Tx:
         layout = row.layout  # type: ignore[attr-defined]
         sql, arguments = layout.update(tuple(changes))
         updated: M = layout.changed(row, changes)
-        self._write(sql, arguments(updated))
+        self._write(layout.name, sql, arguments(updated))
         return updated
 
     def first(self, query: Query[R], /, **values: object) -> R | None:
@@ -143,22 +153,30 @@ class Tx:
         if first is not None:
             self.effects.append(Alarm(first - self.workspace.clock_offset))
 
+    def _select(self, model: type[M], where: dict[str, object], *, confined: bool = True) -> list[M]:
+        is_search, table = bool(where), self._plans.layout(model).name
+        if confined:
+            where["workspace_id"] = self.workspace_id
+        if (rows := self._recall[table].get(asked := tuple(where.items()))) is None:
+            rows = self._run(self._plans.matching("select", model, where), where)
+            if rows or not is_search:  # a client can ask for a name of any size
+                self._recall.keep(table, asked, rows)
+        return rows
+
     def _matching(self, verb: str, model: type[Table], where: dict[str, object]) -> list[Any]:
         where["workspace_id"] = self.workspace_id
         return self._run(self._plans.matching(verb, model, where), where)
 
     def _run(self, plan: Plan, values: dict[str, object]) -> list[Any]:
         if plan.writes:
-            self._write(plan.sql, plan.arguments(values))
+            self._write(plan.writes, plan.sql, plan.arguments(values))
             return []
         row = plan.row
         return [_new_row(row, found) for found in self._cursor.execute(plan.sql, plan.arguments(values))]
 
-    def _write(self, sql: str, arguments: Sequence[Any]) -> None:
-        cursor = self._cursor
+    def _write(self, table: str, sql: str, arguments: Sequence[Any]) -> None:
         if not self.wrote:
-            if not self._database.in_transaction:
-                self._database.begin()
-            cursor.execute("SAVEPOINT operation")
+            self._database.open_savepoint()
             self.wrote = True
-        cursor.execute(sql, arguments)
+        self._recall.pop(table, None)
+        self._cursor.execute(sql, arguments)

@@ -72,6 +72,14 @@ def test_posts_through_both_keep_one_order_and_fire_once(relay_workspace, api, a
     assert len(relay_workspace.invocations()) == 100
 
 
+def test_what_one_has_read_is_read_again_after_the_other_changes_it(api, alice, there):
+    assert alice.get("/v1/agent")["persona"] is None
+    there(api).patch("/v1/agents/alice", {"persona": "changed"})
+    assert alice.get("/v1/agent")["persona"] == "changed"
+    there(api).delete("/v1/agents/alice")
+    assert alice.request("GET", "/v1/agent").status_code == 401
+
+
 def test_a_held_claim_a_lease_and_a_revocation_cross_over(relay_workspace, api, there, pool):
     crewx, about = relay_workspace.crewx, {"install_id": "i", "name": "m", "platform": "linux", "version": "1"}
     enrolled = Crew(api, None, "/api/bridge").call("POST", "/enroll", about | {"code": crewx.enrollment_code()})

@@ -4,7 +4,7 @@ import asyncio
 import gzip
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 import sqlalchemy as sa
@@ -18,7 +18,7 @@ from broker_emulator.core.effects import Nudge
 from broker_emulator.core.errors import EmulatorError, Refusal
 from broker_emulator.core.sqlite import SQLite
 from broker_emulator.core.store import Store
-from broker_emulator.core.tables import Table
+from broker_emulator.core.tables import Table, Workspace
 from broker_emulator.testing import Emulator
 from support import ROOT, subset
 from support.api import Api
@@ -66,6 +66,33 @@ async def test_a_group_commits_before_any_effect_and_a_failure_undoes_only_itsel
     assert [getattr(outcome, "status", outcome) for outcome in outcomes] == [None, 400, 500, 503, 2]
     assert released == [("first", ["first", "kept"]), ("kept", ["first", "kept"])]
     assert "a bug" in caplog.text
+
+
+async def test_a_row_is_read_as_it_is_after_a_write_an_undoing_and_a_failed_commit(database, monkeypatch):
+    store = Store(database, lambda *_: None)
+    await store.run(create("first"))
+    (workspace,) = await store.run(lambda tx: tx.run(workspaces.EVERY))
+
+    async def name_after(name, error=None):
+        def rename(tx):
+            tx.update(tx.workspace, name=name)
+            seen.append(tx.get(Workspace).name)
+            if error:
+                raise error
+
+        with suppress(Refusal):
+            await store.run(rename, workspace.workspace_id)
+        return await store.run(lambda tx: tx.workspace.name, workspace.workspace_id)
+
+    def fail(effects):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    seen = []
+    assert await name_after("second") == "second"
+    assert await name_after("refused", Refusal(400, "no", "No")) == "second"
+    monkeypatch.setattr(database, "commit", fail)
+    assert await name_after("lost") == "second"
+    assert seen == ["second", "refused", "lost"]
 
 
 async def test_when_the_disk_fills_only_what_was_stored_is_acknowledged(database, path):
