@@ -8,7 +8,7 @@ import sqlite3
 
 import uvloop
 
-from benchmarks import bridges, capacity, compose, dashboard, interfaces, messaging, round_trip, stores, workers
+from benchmarks import bridges, capacity, compose, dashboard, growth, interfaces, messaging, round_trip, stores, workers
 
 PARTS = {
     "round-trip": lambda: round_trip.run(options.rounds, options.seconds),
@@ -17,6 +17,7 @@ PARTS = {
     "workers": workers.run,
     "bridge": bridges.run,
     "interfaces": interfaces.run,
+    "growth": growth.run,
     "dashboard": dashboard.run,
     "capacity": capacity.run,
     "compose": compose.run,

@@ -28,13 +28,12 @@ Name = Annotated[str, Field(min_length=1, max_length=200)]
 Limit = Annotated[int, Query(gt=0, le=10_000)]
 
 _invocation = columns(Invocation)
-_INVOCATIONS = select(
-    Invocation,
+_is_wanted = sa.and_(
     _invocation.action_name == sa.func.coalesce(sa.bindparam("action"), _invocation.action_name),
     _invocation.status == sa.func.coalesce(sa.bindparam("status"), _invocation.status),
-    order_by=_invocation.seq.desc(),
-    limit=True,
 )
+_NEWEST = select(Invocation, _is_wanted, order_by=_invocation.seq.desc(), limit=True)
+_NEXT = select(Invocation, _is_wanted, _invocation.seq > sa.bindparam("seq"), order_by=_invocation.seq, limit=True)
 
 
 class Advance(Body):
@@ -168,14 +167,17 @@ async def list_invocations(
     id: str,
     action: str | None = None,
     status: Literal["pending", "dispatched", "completed", "failed"] | None = None,
+    after: str | None = None,
     limit: Limit = 1000,
-) -> Json:
-    found = await runtime.store.run(partial(_find_invocations, action=action, status=status, limit=limit), id)
-    return {"invocations": found}
+) -> Response:
+    """The newest first, or else in order from the one after that id. An unknown id, or an empty one, is the start."""
 
+    def find(tx: Tx) -> list[Json]:
+        seq = passed.seq if after and (passed := tx.find(Invocation, id=after)) else ""
+        found = tx.run(_NEWEST if after is None else _NEXT, action=action, status=status, seq=seq, limit=limit)
+        return [invocations.view(each) | {"trigger_id": each.trigger_id} for each in found]
 
-def _find_invocations(tx: Tx, **filters: object) -> list[Json]:
-    return [invocations.view(each) | {"trigger_id": each.trigger_id} for each in tx.run(_INVOCATIONS, **filters)]
+    return Response(dumps({"invocations": await runtime.store.run(find, id)}), media_type="application/json")
 
 
 @router.get("/{id}/journal")

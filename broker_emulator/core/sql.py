@@ -57,10 +57,10 @@ def select(model: type[M], *where: Any, order_by: Any = None, limit: bool = Fals
     return Query(clause.limit(sa.bindparam("limit")) if limit else clause, model)
 
 
-def earliest(model: type[Table], deadline: str) -> Query[tuple[float | None]]:
-    """The first of the deadlines in a column."""
-    column = columns(model)[deadline]
-    return Query(sa.select(sa.func.min(column).label("first")).where(within(model), column.is_not(None)))
+def earliest(model: type[Table], time: str, *where: Any) -> Query[tuple[float | None]]:
+    """The first of the times in a column."""
+    column = columns(model)[time]
+    return Query(sa.select(sa.func.min(column).label("first")).where(within(model), column.is_not(None), *where))
 
 
 def _row_class(name: str, selected: Sequence[sa.ColumnElement[Any]], dialect: sa.Dialect) -> Any:

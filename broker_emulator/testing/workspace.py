@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
@@ -89,6 +89,7 @@ class RelayWorkspace(Lab):
         self._machines: list[Bridge] = []
         self._served: list[ServedNode] = []
         self._returned: set[str] = set()
+        self._passed: dict[str | None, str] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -180,8 +181,7 @@ class RelayWorkspace(Lab):
         __tracebackhide__ = True
 
         def finished() -> Invocation | None:
-            fresh = (each for each in self.invocations(action) if each.invocation_id not in self._returned)
-            return next((each for each in fresh if each.finished), None)
+            return next((each for each in self._not_returned(action) if each.finished), None)
 
         what = f"an invocation of {action!r} to finish" if action else "an invocation to finish"
         try:
@@ -249,6 +249,21 @@ class RelayWorkspace(Lab):
         root = Path(self._bridges.enter_context(tempfile.TemporaryDirectory(prefix="bridge-")))
         self._machines.append(self._bridges.enter_context(Bridge(self.crewx, root, url=url, explain=self._recent)))
         return self._machines[-1]
+
+    def _not_returned(self, action: str | None) -> Iterator[Invocation]:
+        """Oldest first. It reads on from the last of an unbroken run of returned ones, so a long test stays quick."""
+        after, limit, unbroken = self._passed.get(action, ""), 10, True
+        while True:
+            page = self._control.call("GET", f"/{self.id}/invocations", action=action, after=after, limit=limit)
+            for entry in page["invocations"]:
+                if (after := entry["invocation_id"]) not in self._returned:
+                    unbroken = False
+                    yield Invocation.model_validate(entry)
+                elif unbroken:
+                    self._passed[action] = after
+            if len(page["invocations"]) < limit:
+                return
+            limit = 1000
 
     def _delete(self) -> None:
         with suppress(BrokerError):  # the test may have deleted it

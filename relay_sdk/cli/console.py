@@ -3,6 +3,7 @@
 import gc
 import json
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -109,14 +110,31 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line for each row, unless that is too wide for the terminal."""
+    from rich.cells import cell_len
+
+    lines = [headings, *([printable(_one_line(cell)) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    if sys.stdout.isatty() and sum(widths) + 2 * (len(widths) - 1) > shutil.get_terminal_size().columns:
+        _print_folded(headings, lines[1:])
+        return
+    for line in lines:
+        print(
+            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
+        )
+
+
+def _one_line(cell: object) -> str:
+    return "-" if cell in (None, "") else re.sub(r"\s*[\n\t]\s*", " ", str(cell))
+
+
+def _print_folded(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Half a millisecond a row, which is why it is kept for when it is needed."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+    table = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False, header_style="")
     for row in rows:
-        table.add_row(*(Text("-" if cell in (None, "") else printable(str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+        table.add_row(*map(Text, row))
+    Console().print(table)

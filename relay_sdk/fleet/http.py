@@ -43,6 +43,15 @@ def unreachable(url: str, error: Exception) -> BrokerUnreachable:
     return BrokerUnreachable(f"Cannot reach the broker at {url}: {str(error) or type(error).__name__}.{advice}")
 
 
+def unanswered(url: str, method: str, path: str, error: "httpx.RequestError") -> BrokerUnreachable:
+    import httpx
+
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        return unreachable(url, error)
+    cause, doubt = str(error) or type(error).__name__, "" if method == "GET" else " It may have taken effect."
+    return BrokerUnreachable(f"No answer from {url} to {method} {path}: {cause.rstrip('.')}.{doubt}")
+
+
 class Broker:
     def __init__(self, url: str) -> None:
         self.url = url
@@ -116,14 +125,8 @@ class Broker:
         )
         try:
             response = await client.send(request)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise unreachable(self.url, error) from None
         except httpx.RequestError as error:
-            cause = str(error) or type(error).__name__
-            doubt = "" if method == "GET" else " It may have taken effect."
-            raise BrokerUnreachable(
-                f"No answer from {self.url} to {method} {path}: {cause.rstrip('.')}.{doubt}"
-            ) from None
+            raise unanswered(self.url, method, path, error) from None
         finally:
             if len(self._idle) < _IDLE_CLIENTS:
                 self._idle.append(client)

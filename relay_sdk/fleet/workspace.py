@@ -190,7 +190,8 @@ class Workspace:
 
         Raises SpawnFailed, and SpawnUnconfirmed if it is not known whether the worker came up.
         """
-        return await placing.spawn(self._caller, await self.nodes(), harness, name, verify_ready, options)
+        roster = await self.nodes(name=options.get("node"))
+        return await placing.spawn(self._caller, roster, harness, name, verify_ready, options)
 
     async def confirm_spawn(self, invocation_id: str, *, timeout: float = placing.SPAWN_SECONDS) -> Worker:
         """Find out how an unconfirmed or unverified spawn ended. It starts nothing, and raises as `spawn` does."""

@@ -14,7 +14,9 @@ _TOUCH_SECONDS = 30
 _agent = columns(Agent)
 _LAPSED = select(Agent, _agent.present_until <= sa.bindparam("now"))
 _NEXT_LAPSE = earliest(Agent, "present_until")
-_LEFT_ALONE = select(Agent, _agent.status != "offline", _agent.connection_id.is_(None))
+_is_left_alone = sa.and_(_agent.status != "offline", _agent.connection_id.is_(None))
+_IDLE = select(Agent, _is_left_alone, _agent.last_seen <= sa.bindparam("since"))
+_LONGEST_ALONE = earliest(Agent, "last_seen", _is_left_alone)
 
 
 def touch(tx: Tx, agent: Agent) -> Agent:
@@ -58,10 +60,7 @@ def sweep(tx: Tx) -> None:
         set_presence(tx, agent, present_until=None)
     tx.wake_at(tx.run(_NEXT_LAPSE)[0])
 
-    idle, deadlines = tx.timers.agent_idle, []
-    for agent in tx.run(_LEFT_ALONE):
-        if agent.last_seen + idle <= tx.now:
-            tx.update(agent, status="offline")
-        else:
-            deadlines.append(agent.last_seen + idle)
-    tx.wake_at(deadlines)
+    idle = tx.timers.agent_idle
+    for agent in tx.run(_IDLE, since=tx.now - idle):
+        tx.update(agent, status="offline")
+    tx.wake_at(last_seen + idle for last_seen in tx.run(_LONGEST_ALONE)[0] if last_seen is not None)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import groupby
 
 import sqlalchemy as sa
 
@@ -132,8 +133,7 @@ def settle(tx: Tx, deliveries: Iterable[Delivery], status: str, **details: objec
     if settled:
         agent = count_open(tx, settled[0].agent_id, -closed)
         event = "delivery.delivered" if status == "acked" else "delivery.failed"
-        for delivery in settled:
-            announce(tx, agent, delivery, event, details)
+        announce(tx, agent, settled, event, details)
     return settled
 
 
@@ -142,10 +142,12 @@ def count_open(tx: Tx, agent_id: str, change: int) -> Agent:
     return tx.update(agent, open_deliveries=agent.open_deliveries + change)
 
 
-def announce(tx: Tx, agent: Agent, delivery: Delivery, event: str, details: Json) -> None:
-    data = reference(delivery) | details
-    publish(tx, Event(event, data, agent.id), channel=tx.get(Channel, id=delivery.channel_id))
-    notices.update_context(tx, [agent], "agent", event, data)
+def announce(tx: Tx, agent: Agent, deliveries: list[Delivery], event: str, details: Json) -> None:
+    for channel_id, run in groupby(deliveries, key=lambda delivery: delivery.channel_id):
+        events = [Event(event, reference(delivery) | details, agent.id) for delivery in run]
+        publish(tx, *events, channel=tx.get(Channel, id=channel_id))
+        for each in events:
+            notices.update_context(tx, [agent], "agent", event, each.data)
 
 
 def sweep(tx: Tx) -> None:

@@ -123,5 +123,5 @@ def defer(tx: Tx, agent: Agent, id: str, body: Defer) -> Json:
             tx.wake_at([due_at])
         delivery = tx.update(delivery, settled_at=None, updated_at=tx.now, **wanted)
         details = {"available_at": iso(body.available_at), "reason": body.reason}
-        mailbox.announce(tx, agent, delivery, "delivery.deferred", details)
+        mailbox.announce(tx, agent, [delivery], "delivery.deferred", details)
     return _view(delivery, tx.get(Node, id=agent.node_id))

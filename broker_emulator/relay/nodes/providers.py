@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from broker_emulator.core import tokens
 from broker_emulator.core.effects import Close
-from broker_emulator.core.sql import Query, columns, select, within
+from broker_emulator.core.sql import columns, earliest, select
 from broker_emulator.core.tokens import Kind
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import catalogue, recovery
@@ -17,9 +17,7 @@ from relay_sdk.wire.codec import Json
 
 _provider = columns(Provider)
 _SILENT = select(Provider, _provider.online, _provider.seen_at <= sa.bindparam("since"))
-_OLDEST = Query[tuple[float | None]](
-    sa.select(sa.func.min(_provider.seen_at).label("first")).where(within(Provider), _provider.online)
-)
+_OLDEST = earliest(Provider, "seen_at", _provider.online)
 
 
 def summarize(tx: Tx, node: Node) -> Node:
@@ -89,7 +87,7 @@ def delete_node(tx: Tx, node: Node) -> None:
 
 def excuse_silence(tx: Tx, seconds: float) -> None:
     """The clock has jumped. That is no sign that a connected provider has died."""
-    for provider in tx.all(Provider, online=True):
+    for provider in tx.all(Provider, online=True, simulation=None):
         if provider.connection_id is not None:
             tx.update(provider, seen_at=provider.seen_at + seconds)
 

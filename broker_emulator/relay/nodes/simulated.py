@@ -2,11 +2,12 @@
 
 from typing import Annotated, Literal
 
+import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
 from broker_emulator.core.api import Name
 from broker_emulator.core.errors import Refusal
-from broker_emulator.core.sql import columns, select
+from broker_emulator.core.sql import columns, select, within
 from broker_emulator.core.tx import Tx
 from broker_emulator.relay.actions import invocations, results
 from broker_emulator.relay.agents import inventory
@@ -19,7 +20,13 @@ from relay_sdk.wire.codec import Json
 from relay_sdk.wire.names import SIMULATED
 
 _PROVIDER = "simulated"
-_EVERY = select(Provider, columns(Provider).simulation.is_not(None))
+_provider, _invocation = columns(Provider), columns(Invocation)
+_is_simulated = _provider.simulation.is_not(None)
+_QUIET = select(Provider, _is_simulated, _provider.seen_at <= sa.bindparam("since"))
+_is_its_own = sa.and_(_invocation.node_id == _provider.node_id, _invocation.provider == _provider.name)
+_BUSY = select(
+    Provider, _is_simulated, sa.exists().where(within(Invocation), _invocation.completed_at.is_(None), _is_its_own)
+)
 
 
 class SimulatedNode(BaseModel):
@@ -61,9 +68,11 @@ def _link(node: Node) -> Link:
 
 def sweep(tx: Tx) -> None:
     """Before the sweep that expires providers, since this stands for its heartbeat."""
-    for provider in tx.run(_EVERY):
+    for provider in tx.run(_QUIET, since=tx.now - tx.timers.node_expiry / 3):
         tx.update(provider, seen_at=tx.now)
-        link = _link(tx.update(tx.get(Node, id=provider.node_id), last_heartbeat_at=tx.now))
+        tx.update(tx.get(Node, id=provider.node_id), last_heartbeat_at=tx.now)
+    for provider in tx.run(_BUSY):
+        link = _link(tx.get(Node, id=provider.node_id))
         for invocation in invocations.open_on(tx, provider):
             if invocation.status == "dispatched" and (outcome := _outcome(tx, link, provider, invocation)):
                 result = {"v": 1, "type": "action.result", "invocation_id": invocation.id, **outcome}
