@@ -71,6 +71,7 @@ class Replica:
         if not database.connected:
             database.connect()
             logger.warning("Connected to the database again")
+        database.replan()
         self._live = database.live_replicas()
         self._behind |= bool(database.heard_from - self._live)
         database.heard_from = set(self._live)

@@ -3,7 +3,7 @@
 import pydantic_core
 import sqlalchemy as sa
 
-from broker_emulator.core.sql import Query, columns, select, table_of, within
+from broker_emulator.core.sql import Query, columns, first_of, select, table_of, within
 from broker_emulator.core.tables import LogPage
 from broker_emulator.core.tx import Tx
 from relay_sdk.wire.codec import Json
@@ -12,7 +12,7 @@ KEPT_ENTRIES = 10_000
 _DROP_EVERY = 100
 
 _page = columns(LogPage)
-_LAST = Query[tuple[int | None]](sa.select(sa.func.max(_page.last_seq).label("seq")).where(within(LogPage, "log")))
+_LAST = first_of(sa.select(_page.last_seq).where(within(LogPage, "log")).order_by(_page.last_seq.desc()))
 _DROP = Query[None](table_of(LogPage).delete().where(within(LogPage, "log"), _page.last_seq <= sa.bindparam("seq")))
 _AFTER = select(LogPage, "log", _page.last_seq > sa.bindparam("seq"), order_by=_page.last_seq, limit=True)
 

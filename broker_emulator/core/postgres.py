@@ -138,8 +138,16 @@ class Postgres(Database):
             self._locks.clear()
 
     def live_replicas(self) -> set[int]:
+        return {number for (number,) in self._aside(_LIVE)}
+
+    def replan(self) -> None:
+        """While a table is small, any index that begins with the workspace looks as good as the right one."""
+        self._aside("DISCARD PLANS")
+
+    def _aside(self, sql: str) -> Iterable[Any]:
+        """For a statement that is no operation's."""
         try:
-            return {number for (number,) in self.cursor.execute(_LIVE)}
+            return self.cursor.execute(sql)
         finally:
             self._notice_loss()
 

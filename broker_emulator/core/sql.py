@@ -60,7 +60,12 @@ def select(model: type[M], *where: Any, order_by: Any = None, limit: bool = Fals
 def earliest(model: type[Table], time: str, *where: Any) -> Query[tuple[float | None]]:
     """The first of the times in a column."""
     column = columns(model)[time]
-    return Query(sa.select(sa.func.min(column).label("first")).where(within(model), column.is_not(None), *where))
+    return first_of(sa.select(column).where(within(model), column.is_not(None), *where).order_by(column))
+
+
+def first_of(ordered: sa.Select[Any]) -> Query[tuple[Any]]:
+    """One row, with the first value or None. For `min` or `max`, PostgreSQL may read every row."""
+    return Query(sa.select(ordered.limit(sa.literal_column("1")).scalar_subquery().label("first")))
 
 
 def _row_class(name: str, selected: Sequence[sa.ColumnElement[Any]], dialect: sa.Dialect) -> Any:
