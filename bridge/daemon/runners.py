@@ -46,8 +46,10 @@ class RunnerProcess:
             finally:
                 os.close(reading)
             record(processes.identify(self._child.pid))
-            with suppress(BrokenPipeError):  # long instructions can fill the pipe, so not on the loop
-                await asyncio.to_thread(pipe.write, brief.model_dump_json().encode() + b"\n")
+            left = brief.model_dump_json().encode() + b"\n"
+            with suppress(BrokenPipeError):
+                while left:  # long instructions can fill the pipe, and then a signal cuts the write short
+                    left = left[await asyncio.to_thread(pipe.write, left) :]
 
     def is_alive(self, entry: Entry) -> bool:
         if self._child is not None:

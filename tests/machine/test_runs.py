@@ -114,6 +114,22 @@ def test_the_run_token_stays_in_the_runner_and_paths_stay_on_the_machine(machine
     assert {path.stat().st_mode & 0o077 for path in [machine.home.path, *machine.home.path.rglob("*")]} == {0}
 
 
+def test_long_instructions_arrive_whole_though_the_daemon_is_suspended_meanwhile(machine, tmp_path):
+    stall = "import os, signal, sys\nif 'bridge.runner' in sys.orig_argv: os.kill(os.getpid(), signal.SIGSTOP)"
+    (tmp_path / "sitecustomize.py").write_text(stall)
+    machine.env["PYTHONPATH"] = str(tmp_path)
+    machine.start()
+    order = machine.start_agent(machine.create_agent(instructions="x" * 200_000), wait=False)
+    daemon = psutil.Process(machine.process.pid)
+    (runner,) = eventually(lambda: children(daemon.pid, "bridge.runner"))
+    eventually(lambda: runner.status() == psutil.STATUS_STOPPED and machine.entries()[0].step == "spawned")
+    daemon.suspend()
+    eventually(lambda: daemon.status() == psutil.STATUS_STOPPED)
+    daemon.resume()
+    runner.resume()
+    assert machine.wait_for_command(order["command_id"])["state"] == "succeeded"
+
+
 def test_a_command_that_the_owner_has_not_allowed_starts_nothing(machine, inject):
     machine.set_policy(adapters=["pi", "acp:gemini", "codex", "scripted"])
     machine.start()
