@@ -45,3 +45,8 @@ class Refused(Exception):
         from bridge.protocol import Diagnostic
 
         return Diagnostic(code=self.code, message=str(self)[:2000])
+
+
+def first_cause(error: BaseException | None) -> BaseException | None:
+    """What ended a task group, or groups within groups."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

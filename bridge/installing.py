@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,11 +19,11 @@ from bridge.state.config import Config, Enrollment, Folder
 from bridge.state.home import Home
 from relay_sdk.harness import HARNESSES
 from relay_sdk.harness.environment import inherited
-from relay_sdk.harness.probes import probe
+from relay_sdk.harness.probes import probe_each
 from relay_sdk.harness.redaction import SECRET_NAME
 from relay_sdk.wire.codec import Json
+from relay_sdk.wire.names import DEFAULT_URL
 
-DEFAULT_URL = "http://127.0.0.1:8787"
 _THROWAWAY = ("/archive-v", "/environments-v", "/pipx/.cache/", "/.cache/pipx/", "/Caches/pipx/")
 
 
@@ -172,19 +173,13 @@ class Installation:
     def _adapter(self) -> str:
         allowed = config.read(self._home).policy.adapters
         names = [name for name in HARNESSES if allowed is None or name in allowed]
-
-        async def usable() -> dict[str, str]:
-            found = zip(names, await asyncio.gather(*(probe(HARNESSES[name]) for name in names)), strict=True)
-            return {name: HARNESSES[name].title for name, it in found if it.available and it.signed_in is not False}
-
-        if not (options := asyncio.run(usable())):
+        usable = [name for name, it in probe_each(names).items() if it.available and it.signed_in is not False]
+        if not usable:
             raise BridgeError("No adapter that the policy allows is installed. See `crewx-bridge doctor`.")
-        first = next(iter(options))
-        return (
-            first
-            if len(options) == 1
-            else self._talk.choose("What should the first agent run?", options, "--adapter", first)
-        )
+        if len(usable) == 1:
+            return usable[0]
+        titles = {name: HARNESSES[name].title for name in usable}
+        return self._talk.choose("What should the first agent run?", titles, "--adapter", usable[0])
 
     def _is_serving(self, *, mend: bool) -> bool:
         service, talk = self._service, self._talk
@@ -208,9 +203,8 @@ class Installation:
     def _start(self, admin: "_Administration", agent: Json) -> None:
         admin.call("POST", f"/agents/{agent['id']}/start")
         deadline = time.monotonic() + config.read(self._home).policy.start_seconds + 40  # and one lease
-        while (agent := admin.call("GET", f"/agents/{agent['id']}"))[
-            "state"
-        ] == "starting" and time.monotonic() < deadline:
+        read = partial(admin.call, "GET", f"/agents/{agent['id']}")
+        while (agent := read())["state"] == "starting" and time.monotonic() < deadline:
             time.sleep(0.2)
         if agent["state"] != "running":
             why = agent["diagnostic"] or {"code": "", "message": f"It is {agent['state']}"}

@@ -1,6 +1,5 @@
 """What `status` and `doctor` find out."""
 
-import asyncio
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from bridge.state.config import Enrollment, Folder
 from bridge.state.home import Home
 from bridge.state.journal import Journal
 from relay_sdk.harness import HARNESSES
-from relay_sdk.harness.probes import Probe, probe
+from relay_sdk.harness.probes import probe_each
 from relay_sdk.wire.codec import Json
 from relay_sdk.wire.version import VERSION
 
@@ -91,9 +90,7 @@ def _state(home: Home) -> Iterator[Finding]:
         yield from (Finding("state", "problem", line) for line in str(error).splitlines())
         return
     yield Finding("state", "ok", str(home.path))
-    yield from (
-        (Finding("connection", "problem", each) for each in problems) if problems else [Finding("connection", "ok", "")]
-    )
+    yield from [Finding("connection", "problem", each) for each in problems] or [Finding("connection", "ok", "")]
     for folder in approved:
         problem = folder_problem(folder)
         yield Finding(f"folder {folder.name}", "problem" if problem else "ok", problem or folder.path)
@@ -102,10 +99,8 @@ def _state(home: Home) -> Iterator[Finding]:
 
 
 def _runtimes() -> Iterator[Finding]:
-    async def probe_all() -> list[Probe]:
-        return await asyncio.gather(*map(probe, HARNESSES.values()))
-
-    for (name, harness), found in zip(HARNESSES.items(), asyncio.run(probe_all()), strict=True):
+    for name, found in probe_each().items():
+        harness = HARNESSES[name]
         if found.available:
             words = {True: "signed in", False: "not signed in: sign in to it as this user", None: None}
             detail = ", ".join(filter(None, [harness.title, found.version, words[found.signed_in]]))

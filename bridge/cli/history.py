@@ -29,29 +29,25 @@ def _entries() -> list["Entry"]:
         return journal.everything()
 
 
+def _state(entry: "Entry", *, failed: bool) -> str:
+    if not entry.has_runner:
+        return "failed" if failed else "stopped" if entry.outcome else "waiting"
+    if not entry.runner_lives():
+        return "gone"
+    return "stopping" if entry.stopping else "running" if entry.outcome else "starting"
+
+
 def _row(entry: "Entry") -> dict[str, Any]:
     from bridge.errors import RECOVERY
 
     bodies = [report.body for report in entry.reports.values()]
     diagnostic = next((body["diagnostic"] for body in bodies if "diagnostic" in body), None)
-    if entry.has_runner:
-        state = (
-            "gone"
-            if not entry.runner_lives()
-            else "stopping"
-            if entry.stopping
-            else "running"
-            if entry.outcome
-            else "starting"
-        )
-    else:
-        state = "failed" if diagnostic else "stopped" if entry.outcome else "waiting"
     return {
         "run_id": entry.run_id,
         "command_id": entry.id,
         "agent": entry.about.get("name"),
         "adapter": entry.about.get("adapter"),
-        "state": state,
+        "state": _state(entry, failed=diagnostic is not None),
         "pid": entry.process.pid if entry.process and entry.has_runner else None,
         "at": _when(entry.at),
         "diagnostic": diagnostic,

@@ -15,12 +15,11 @@ _SHORTEST_HOLD_SECONDS = 0.05
 
 async def claim(context: Context, supervisor: Supervisor, wait_ms: int = 0) -> tuple[Reply, Job | None]:
     reply = await context.call("POST", "commands/claim", wait_ms=wait_ms)
-    if reply.data is not None and reply.data.get("command") is None:  # so nothing from before is left in the queue
+    command = (reply.data or {}).get("command")
+    if reply.data is not None and command is None:  # so nothing from before is left in the queue
         supervisor.unwanted.clear()
     try:
-        return reply, supervisor.receive(command) if isinstance(
-            command := (reply.data or {}).get("command"), dict
-        ) else None
+        return reply, supervisor.receive(command) if isinstance(command, dict) else None
     except BridgeError as error:  # nothing has started, and the command is offered again when its lease ends
         log.error("%s", error)
         return reply, None

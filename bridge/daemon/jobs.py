@@ -153,7 +153,7 @@ class Job:
             left = Diagnostic(code="runner_exited", message=f"{len(self.survivors)} of the run's processes live on")
             exit = exit.model_copy(update={"diagnostic": left})
         self._change(outcome=entry.outcome or _report(failure), exit=_report(exit))
-        progress_file(self._context.home, self.entry.nonce or "").unlink(missing_ok=True)
+        progress_file(self._context.home, self.entry.nonce).unlink(missing_ok=True)
         log.info("Run %s ended: %s", entry.run_id, exit.diagnostic.message if exit.diagnostic else exit.reason)
         self._context.report_due.set()
 

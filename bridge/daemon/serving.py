@@ -11,7 +11,7 @@ from bridge.daemon import claims, reporter
 from bridge.daemon.context import Context, log
 from bridge.daemon.heartbeats import Heartbeats
 from bridge.daemon.supervisor import STOPPED, Supervisor
-from bridge.errors import BridgeError
+from bridge.errors import BridgeError, first_cause
 from bridge.protocol import Exit
 from bridge.state import config, daemon
 from bridge.state.home import Home
@@ -35,9 +35,7 @@ async def serve(home: Home, *, once: bool) -> bool:
                 async with asyncio.TaskGroup() as tasks:
                     await _serve(context, tasks, once)
             except* BridgeError as errors:
-                first = errors
-            while isinstance(first, BaseExceptionGroup):
-                first = first.exceptions[0]
+                first = first_cause(errors)
             if first is not None:  # raised inside `except*`, Python 3.11.2 (Debian 12's) would wrap it in a group again
                 raise first from None
             return context.state.connection == "connected" and not (

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bridge.client import Client
-from bridge.errors import RECOVERY, BridgeError, Refused
+from bridge.errors import RECOVERY, BridgeError, Refused, first_cause
 from bridge.protocol import Diagnostic, Message
 from bridge.runner import proxy
 from bridge.runner.mail import Mail, RunInactive
@@ -48,7 +48,7 @@ class Runner:
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
                 asyncio.get_running_loop().add_signal_handler(number, lambda: work.cancelling() or work.cancel())
             await asyncio.wait([work])
-            ended, diagnostic = ("signal", None) if work.cancelled() else self._explain(work.exception())
+            ended, diagnostic = ("signal", None) if work.cancelled() else self._explain(first_cause(work.exception()))
             self._log.write(f"The run ended: {diagnostic.message if diagnostic else ended}")
             with suppress(BridgeError):
                 self._publish(ended=ended, diagnostic=diagnostic)
@@ -137,8 +137,6 @@ class Runner:
         raise error
 
     def _explain(self, error: BaseException | None) -> tuple[str, Diagnostic | None]:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
         if isinstance(error, RunInactive):
             return "run_inactive", None
         if isinstance(error, Refused):

@@ -14,6 +14,7 @@ from relay_sdk.wire.version import VERSION
 
 HEARTBEAT_SECONDS = 60.0
 FOREGROUND = "Or run the daemon in the foreground: `crewx-bridge serve`."
+_FOREIGN = "A daemon that is not the service's is running, as process {}. Stop it first."
 
 
 class NoManager(BridgeError):
@@ -43,7 +44,7 @@ class Service:
             return f"{absence} {FOREGROUND}"
         pid, running = self.manager.pid(), daemon.running(self._home)
         if running is not None and running.pid not in (0, pid):
-            return f"A daemon that is not the service's is running, as process {running.pid}. Stop it."
+            return _FOREIGN.format(running.pid)
         if pid is None:
             return "The service is stopped. Run `crewx-bridge service start`."
         if running is None or not running.pid:
@@ -116,7 +117,7 @@ class Service:
 
     def _refuse_another_daemon(self) -> None:
         if pid := self._another_daemon():
-            raise BridgeError(f"A daemon that is not the service's is running, as process {pid}. Stop it first.")
+            raise BridgeError(_FOREIGN.format(pid))
 
     def _await_heartbeat(self) -> None:
         """The daemon says `connected` only once the server has answered a heartbeat of its own."""

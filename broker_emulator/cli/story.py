@@ -30,9 +30,9 @@ from broker_emulator.testing.journal import Journal
 from relay_sdk.cli.console import note, printable
 from relay_sdk.cli.signals import on_stop_signals
 from relay_sdk.fleet import Connection, FleetError, Invocation, Workspace, start_serve_node
-from relay_sdk.fleet.connection import DEFAULT_URL
 from relay_sdk.fleet.discovery import Discovery
 from relay_sdk.fleet.home import default_home
+from relay_sdk.wire.names import DEFAULT_URL
 
 T = TypeVar("T")
 

@@ -1,6 +1,7 @@
 """`agent-relay node`: the node that this project defines."""
 
 import os
+import shlex
 import signal
 import sys
 import time
@@ -19,8 +20,14 @@ Config = Annotated[Path | None, typer.Option("--config", help="The file that set
 RunningConfig = Annotated[Path | None, typer.Option("--config", help="Only the node from this file.")]
 
 
-@app.command()
+def _refuse_bare_file(context: typer.Context) -> None:
+    if context.args:
+        fail(f"A config file is given as --config {shlex.quote(context.args[0])}", Exit.USAGE)
+
+
+@app.command(context_settings={"allow_extra_args": True})
 def up(
+    context: typer.Context,
     config_file: Config = None,
     reload: Annotated[bool, typer.Option("--reload", help="Restart when a Python file changes.")] = False,
     name: Annotated[str | None, typer.Option(help="Enroll under this name in place of the definition's.")] = None,
@@ -39,6 +46,7 @@ def up(
     from relay_sdk.cli import config, logs, runs, serve
     from relay_sdk.fleet import Connection, ServeOptions
 
+    _refuse_bare_file(context)
     level = log_level and log_level.lower().replace("warning", "warn")
     if level is not None and level not in logs.LEVELS:
         fail(f"--log-level is one of {', '.join(logs.LEVELS)}, not {log_level!r}", Exit.USAGE)
@@ -121,11 +129,12 @@ def status(
         raise typer.Exit(Exit.NOT_RUNNING)
 
 
-@app.command()
-def check(config_file: Config = None, as_json: AsJson = False) -> None:
+@app.command(context_settings={"allow_extra_args": True})
+def check(context: typer.Context, config_file: Config = None, as_json: AsJson = False) -> None:
     """Load the config file and show what it defines, without connecting. Exits 2 if it is broken."""
     from relay_sdk.cli import config
 
+    _refuse_bare_file(context)
     with redirect_stdout(sys.stderr):  # what the file prints is not part of the report
         node = config.load(config.locate(config_file))
     capabilities = [
@@ -165,18 +174,14 @@ def harnesses(
     as_json: AsJson = False,
 ) -> None:
     """List the coding agents that a node on this machine could spawn."""
-    import asyncio
     from dataclasses import asdict
 
     from relay_sdk.harness import HARNESSES
-    from relay_sdk.harness.probes import Probe, probe
-
-    async def probe_all() -> list[Probe]:
-        return await asyncio.gather(*map(probe, HARNESSES.values()))
+    from relay_sdk.harness.probes import probe_each
 
     rows = [
-        {"name": name, "title": harness.title, **asdict(found)}
-        for (name, harness), found in zip(HARNESSES.items(), asyncio.run(probe_all()), strict=True)
+        {"name": name, "title": HARNESSES[name].title, **asdict(found)}
+        for name, found in probe_each().items()
         if everything or found.available
     ]
     if as_json:

@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 from relay_sdk.fleet import discovery
 from relay_sdk.fleet.errors import ConfigurationError
 from relay_sdk.fleet.home import default_home
-
-DEFAULT_URL = "http://127.0.0.1:8787"
+from relay_sdk.wire.names import DEFAULT_URL
 
 
 @dataclass(frozen=True)

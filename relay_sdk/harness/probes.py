@@ -3,11 +3,11 @@
 import asyncio
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from relay_sdk.harness.catalog import Harness
+from relay_sdk.harness.catalog import HARNESSES, Harness
 from relay_sdk.harness.environment import command_of, environment_for
 from relay_sdk.harness.errors import HarnessError
 from relay_sdk.harness.family import Family
@@ -39,6 +39,15 @@ async def probe(harness: Harness, env: Mapping[str, str] | None = None, *, secon
                 await family.stop(grace=0.5)
     except HarnessError as error:
         return Probe(available=False, problem=str(error))
+
+
+def probe_each(names: Collection[str] = HARNESSES) -> dict[str, Probe]:
+    """All at once, for a command that has no event loop."""
+
+    async def gather() -> list[Probe]:
+        return await asyncio.gather(*(probe(HARNESSES[name]) for name in names))
+
+    return dict(zip(names, asyncio.run(gather()), strict=True))
 
 
 async def _ask(harness: Harness, family: Family, command: list[str], seconds: float) -> Probe:

@@ -4,6 +4,9 @@ import ipaddress
 import re
 from urllib.parse import urlsplit
 
+DEFAULT_URL = "http://127.0.0.1:8787"
+"""The local emulator's. No client defaults to a hosted service."""
+
 EXTENSIONS_HEADER = "x-relay-lab-extensions"
 """The response header in which the emulator lists what it offers beyond the hosted protocol."""
 

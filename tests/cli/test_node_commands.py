@@ -3,11 +3,13 @@
 import json
 import signal
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
 from support import eventually
+from support.computer import Terminal
 
 CONFIG = '''
 import pathlib, re, time
@@ -127,6 +129,16 @@ def test_status_shows_a_dead_provider_beside_a_live_one_and_it_can_be_removed(sh
 def test_other_peoples_text_is_shown_as_text(shell, config, api):
     api.node("[bold]x\x1b[2J").provider("run")
     assert "[bold]x\\x1b[2J" in shell.run(*FLEET, "nodes").stdout
+
+
+def test_a_table_is_aligned_by_width_and_folds_only_in_a_terminal_too_narrow_for_it(shell, config, api):
+    api.node("構築").provider("run")
+    api.node("other").provider(*(f"action-{n}" for n in range(10)))
+    headings, wide, other = shell.run(*FLEET, "nodes").stdout.splitlines()
+    assert (headings[:13], wide[:11], other[:13]) == ("NAME   STATUS", "構築   online", "other  online")
+    with closing(Terminal([*FLEET, "nodes"], env=shell.env | {"COLUMNS": "80"})) as terminal:
+        terminal.shows("action-9")
+        assert 70 < max(map(len, terminal.shown.splitlines())) <= 80 < len(other)
 
 
 def test_the_log_flags(shell, config, relay_workspace):
@@ -253,8 +265,9 @@ def test_check_shows_the_definition_of_a_file_saved_on_windows(shell, config):
         (CONFIG.encode("utf-16"), [], "Save it as UTF-8"),
         (CONFIG.replace("node = ", "fleet = ").encode(), [], "It has a definition named 'fleet'"),
         (CONFIG.replace("#deploys", "#De ploys").encode(), [], "agent-relay.py:19: The trigger for 'run:test'"),
+        (CONFIG.encode(), ["my node.py"], "is given as --config 'my node.py'"),
     ],
-    ids=["missing", "syntax", "import", "exit", "utf-16", "misnamed", "definition"],
+    ids=["missing", "syntax", "import", "exit", "utf-16", "misnamed", "definition", "bare file"],
 )
 def test_a_broken_config_is_named_and_nothing_starts(shell, config, relay_workspace, source, flags, cause):
     config.write_bytes(source) if source else config.unlink()

@@ -1,6 +1,6 @@
 """Spawn capacity with no process behind it, and what the clock does to it and to all else."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -18,6 +18,16 @@ def test_a_spawn_becomes_a_worker_that_takes_a_slot_until_it_is_released(relay_w
         relay_workspace.spawn("claude", name="two")
     relay_workspace.release(worker)
     assert relay_workspace.spawn("claude", name="two").ready
+
+
+@pytest.mark.parametrize("seconds", [5, 20, 40, 86_400])
+def test_it_stays_online_however_time_passes(relay_workspace, seconds):
+    relay_workspace.simulate_node("box")
+    for _ in range(10):
+        relay_workspace.clock.advance(seconds)
+    (node,) = relay_workspace.nodes()
+    silence = datetime.fromisoformat(relay_workspace.clock.now()) - datetime.fromisoformat(node.last_heartbeat_at)
+    assert (node.live, silence < timedelta(seconds=45)) == (True, True)
 
 
 def test_a_name_in_use_fails_the_spawn(relay_workspace, alice):

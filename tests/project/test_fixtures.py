@@ -75,6 +75,22 @@ def test_each_invocation_is_returned_once_and_a_failed_wait_shows_why(relay_work
         relay_workspace.wait_for_invocation("run", timeout=0.05)
 
 
+def test_waits_give_each_finished_one_in_order_past_a_slow_one_and_after_a_reset(relay_workspace, api):
+    node = api.node("builder").provider("run")
+    slow, *quick = [relay_workspace.invoke("run", wait=False).invocation_id for _ in range(25)]
+    for id in quick:
+        node.result({"invocation_id": id}, output=1)
+    assert [relay_workspace.wait_for_invocation("run").invocation_id for _ in quick] == quick
+    node.result({"invocation_id": slow}, output=1)
+    assert relay_workspace.wait_for_invocation("run").invocation_id == slow
+    with pytest.raises(AssertionError):
+        relay_workspace.wait_for_invocation("run", timeout=0.01)
+    relay_workspace.reset()
+    relay_workspace.serve(NODE)
+    relay_workspace.post("#general", "ship")
+    assert relay_workspace.wait_for_invocation("run").status == "completed"
+
+
 def test_an_async_handler_is_told_not_to_block_its_own_loop(relay_workspace):
     async def handler():
         relay_workspace.post("#general", "x")
