@@ -11,6 +11,8 @@ from bridge import enrolling
 from bridge.state import daemon
 from support import eventually
 
+pytestmark = pytest.mark.slow
+
 OUTCOME = {"method": "PUT", "path": "*/outcome"}
 
 

@@ -15,6 +15,7 @@ NODE = define_node(
 )
 
 
+@pytest.mark.slow
 def test_eight_workers_each_get_their_own_emulator(shell):
     (shell.project / "test_ports.py").write_text(
         "import pathlib\n"
