@@ -170,12 +170,12 @@ async def list_invocations(
     after: str | None = None,
     limit: Limit = 1000,
 ) -> Response:
-    """The newest first, or else in order from the one after that id. An unknown id, or an empty one, is the start."""
+    """The newest first, or else in order from the one after that `seq`. One that none has means the start."""
 
     def find(tx: Tx) -> list[Json]:
-        seq = passed.seq if after and (passed := tx.find(Invocation, id=after)) else ""
+        seq = after if after and tx.count(Invocation, seq=after) else ""
         found = tx.run(_NEWEST if after is None else _NEXT, action=action, status=status, seq=seq, limit=limit)
-        return [invocations.view(each) | {"trigger_id": each.trigger_id} for each in found]
+        return [invocations.view(each) | {"trigger_id": each.trigger_id, "seq": each.seq} for each in found]
 
     return Response(dumps({"invocations": await runtime.store.run(find, id)}), media_type="application/json")
 

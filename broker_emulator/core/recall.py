@@ -1,7 +1,7 @@
 """Rows that were read lately and cannot have changed since. Most requests begin by reading the same few.
 
 A write forgets its table, and an undone write forgets everything. So does taking a lock on a shared database, since
-another replica may have written while the lock was not held.
+another replica may have written while the lock was not held. Outside a workspace's lock, its rows are not recalled.
 """
 
 import sys

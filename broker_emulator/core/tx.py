@@ -156,6 +156,8 @@ class Tx:
     def _select(self, model: type[M], where: dict[str, object], *, confined: bool = True) -> list[M]:
         is_search, table = bool(where), self._plans.layout(model).name
         if confined:
+            if not (self.workspace_id and self._database.holds(self.workspace_id)):
+                return self._matching("select", model, where)
             where["workspace_id"] = self.workspace_id
         if (rows := self._recall[table].get(asked := tuple(where.items()))) is None:
             rows = self._run(self._plans.matching("select", model, where), where)

@@ -256,7 +256,8 @@ class RelayWorkspace(Lab):
         while True:
             page = self._control.call("GET", f"/{self.id}/invocations", action=action, after=after, limit=limit)
             for entry in page["invocations"]:
-                if (after := entry["invocation_id"]) not in self._returned:
+                after = entry["seq"]
+                if entry["invocation_id"] not in self._returned:
                     unbroken = False
                     yield Invocation.model_validate(entry)
                 elif unbroken:
