@@ -12,7 +12,7 @@ import pytest
 from broker_emulator.core import logs
 from broker_emulator.core.runtime import Runtime
 from broker_emulator.relay.stream import events
-from support import ROOT, need, schemas
+from support import ROOT, need, reserved_port, schemas
 from support.api import Api
 from support.programs import Shell
 from support.proxy import Proxy
@@ -139,6 +139,12 @@ def shell(tmp_path, new_database):
 
 
 @pytest.fixture
+def port():
+    with reserved_port() as port:
+        yield port
+
+
+@pytest.fixture
 def proxy(relay_workspace):
     proxy = Proxy(relay_workspace.url)
     yield proxy
@@ -158,4 +164,4 @@ def fakes(tmp_path, monkeypatch):
     for tool in ("sh", "sleep", "mkdir"):
         (programs / tool).symlink_to(shutil.which(tool))
     monkeypatch.setenv("PATH", str(programs))
-    return lambda: [json.loads(line) for line in log.read_text().splitlines()]
+    return lambda: [json.loads(line) for line in log.read_text().split("\n")[:-1]]  # only whole lines

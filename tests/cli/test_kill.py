@@ -17,8 +17,8 @@ from support.api import Api
 KILLS = 3
 
 
-async def test_nothing_acknowledged_is_lost_or_run_twice(shell):
-    emulator = shell.serve()
+async def test_nothing_acknowledged_is_lost_or_run_twice(shell, port):
+    emulator = shell.serve(port=port)
     (found,) = discovery.every(shell.home)
     runs = Counter()
 
@@ -64,7 +64,7 @@ async def test_nothing_acknowledged_is_lost_or_run_twice(shell):
                 for _ in range(KILLS):
                     await more_of_everything()
                     emulator.end(signal.SIGKILL)
-                    emulator = await asyncio.to_thread(shell.serve, port=emulator.port)
+                    emulator = await asyncio.to_thread(shell.serve, port=port)
                 await more_of_everything()
                 for loader in loaders:
                     loader.cancel()

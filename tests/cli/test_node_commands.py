@@ -91,21 +91,21 @@ def test_exit_codes_tell_the_outcomes_apart(shell, config):
     node.prints(r'\[WARN\] \[fleet\] Action "fail" failed .*error="ZeroDivisionError: .*"\n  File ".*agent-relay.py"')
 
 
-def test_with_no_emulator_the_advice_is_to_start_one(shell):
-    emulator = shell.serve("--db", ":memory:")
+def test_with_no_emulator_the_advice_is_to_start_one(shell, port):
+    emulator = shell.serve("--db", ":memory:", port=port)
     emulator.end(signal.SIGTERM)
     assert "Is `broker-emulator serve` running?" in shell.run(*FLEET, "nodes", status=3).stderr
 
 
-def test_a_node_started_first_finds_the_emulator_and_follows_it_through_a_restart(shell):
-    emulator = shell.serve("--db", ":memory:")
+def test_a_node_started_first_finds_the_emulator_and_follows_it_through_a_restart(shell, port):
+    emulator = shell.serve("--db", ":memory:", port=port)
     emulator.end(signal.SIGTERM)
     (shell.project / "agent-relay.py").write_text(CONFIG, encoding="utf-8")
     node = shell.start(*NODE, "up")
     node.prints("Cannot reach the broker")
     assert shell.json(*NODE, "status", status=3)["nodes"][0]["status"] == "starting"
     for _ in "ab":
-        emulator = shell.serve("--db", ":memory:", port=emulator.port)
+        emulator = shell.serve("--db", ":memory:", port=port)
         eventually(lambda: shell.json(*FLEET, "triggers")["triggers"])
         assert shell.json(*FLEET, "invoke", "run:test", "-", input='{"suite": "a"}')["status"] == "completed"
         emulator.end(signal.SIGTERM)

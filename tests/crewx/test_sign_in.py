@@ -25,7 +25,8 @@ def poll(post):
     return poll
 
 
-def test_a_code_is_approved_on_the_page_and_gives_one_token(api, post, poll, crew):
+def test_a_code_is_approved_on_the_page_and_gives_one_token(api, post, poll, crew, monkeypatch):
+    monkeypatch.setattr(sign_in, "INTERVAL_SECONDS", 600)  # so that the second poll is early, however slow
     begun = post("/api/auth/device/code", client_id="c", device_name="<b>laptop</b>").json()
     assert (poll(begun), poll(begun)) == ("authorization_pending", "slow_down")
     page = api.client.get(begun["verification_uri_complete"])

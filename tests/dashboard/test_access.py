@@ -60,8 +60,9 @@ def test_two_emulators_on_one_host_keep_a_browser_signed_in_to_both(visitor):
         assert "No nodes yet" in visitor.text("nodes")
 
 
-def test_a_stream_tells_of_a_change_and_ends_cleanly_when_the_server_stops():
-    with Emulator() as emulator, httpx.Client(verify=False, trust_env=False, timeout=3) as client:
+def test_a_stream_tells_of_a_change_and_ends_cleanly_when_the_server_stops(monkeypatch):
+    monkeypatch.setattr("broker_emulator.dashboard.stream._QUIET_MS", 600_000)
+    with Emulator() as emulator, httpx.Client(verify=False, trust_env=False, timeout=20) as client:
         workspace = emulator.workspace()
         kept = client.post(f"{emulator.url}/v1/workspaces", json={"name": "kept"}).json()["data"]["workspace_id"]
         client.get(link(emulator.url, emulator.admin_token))

@@ -24,7 +24,9 @@ def press(scope, name):
 
 
 def follow(scope, name):
-    scope.get_by_role("link", name=name, exact=True).first.click()
+    """Returns once the page's script has run. Until then a form would be sent without it."""
+    (found := scope.get_by_role("link", name=name, exact=True).first).click()
+    found.page.wait_for_load_state()
 
 
 def say(tab, text):
@@ -111,6 +113,7 @@ def test_the_demos_link_opens_its_workspace(shell, tab):
 def test_an_action_is_invoked_from_its_schema(tab, visit, builder):
     visit("nodes")
     tab.get_by_role("link", name="run:test").click()
+    tab.wait_for_load_state()
     tab.get_by_label("suite").fill("e2e")
     tab.get_by_label("retries").fill("two")
     press(tab, "Invoke")
@@ -143,7 +146,8 @@ def create_agent(tab, visit, name, permission="standard"):
     tab.get_by_label("Name").fill(name)
     tab.get_by_label("Adapter").select_option("scripted")
     tab.get_by_label("Permission").select_option(permission)
-    press(tab, "Create")
+    with tab.expect_navigation():
+        press(tab, "Create")
 
 
 def test_a_bridge_agent_is_created_talked_to_and_stopped(crewx_bridge, tab, visit):
@@ -229,9 +233,9 @@ def test_the_clock_a_profile_a_snapshot_and_a_reset(tab, visit, relay_workspace,
     assert [channel["name"] for channel in api.get("/v1/channels")] == ["general"]
 
 
-def test_a_lost_connection_shows_and_recovers(shell, tab):
+def test_a_lost_connection_shows_and_recovers(shell, tab, port):
     shell.env["BROKER_EMULATOR_ADMIN_TOKEN"] = "for-this-test"
-    server = shell.serve()
+    server = shell.serve(port=port)
     tab.set_viewport_size({"width": 900, "height": 600})
     tab.goto(link(server.url, "for-this-test"))
     assert "token" not in tab.url
@@ -244,7 +248,7 @@ def test_a_lost_connection_shows_and_recovers(shell, tab):
     expect(tab.locator("#composer output")).to_contain_text("did not answer")
     expect(tab.locator("#composer output")).to_be_in_viewport()
 
-    shell.serve(port=server.port)
+    shell.serve(port=port)
     expect(tab.locator("#lost")).to_be_hidden()
     press(tab, "Send")
     expect(tab.locator("#messages")).to_contain_text("still here")

@@ -1,5 +1,6 @@
 """Two replicas on one PostgreSQL database. The rest of the suite runs on PostgreSQL with --postgres."""
 
+import asyncio
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from websockets.exceptions import ConnectionClosed
 from broker_emulator.core.database import migrate
 from broker_emulator.core.errors import EmulatorError
 from broker_emulator.core.tables import Table
+from broker_emulator.replicas import Replica
 from broker_emulator.testing import Emulator
 from relay_sdk.fleet import ServeOptions, define_node
 from support import eventually, subset
@@ -139,15 +141,18 @@ def test_a_killed_replica_loses_no_work_and_its_timers_pass_on(shell, url, relay
     subset(alice.invocation(ack), status="completed", output="kept")
 
 
-def test_a_notification_that_is_missed_loses_no_work(shell, cluster, url, relay_workspace, alice):
+def test_a_notification_that_is_missed_loses_no_work(shell, cluster, url, relay_workspace, alice, monkeypatch):
     calls, deaf = [], shell.serve("--db", url)
     relay_workspace.connection = type(relay_workspace.connection)(deaf.url, relay_workspace.api_key, home=shell.home)
     node = define_node(name="builder", capabilities={"run": lambda: calls.append(1)})
     relay_workspace.serve(node, options=ServeOptions(max_reconnect_seconds=0.2))
     deaf.process.send_signal(signal.SIGSTOP)
-    (newest,) = cluster.execute("SELECT max(pid) FROM pg_stat_activity WHERE application_name = 'relaylab'")[0]
-    (backend,) = cluster.execute(f"SELECT pg_terminate_backend({newest}, 5000)")
-    ack = alice.invoke("run", node="builder")
+    ours = "SELECT pid FROM pg_stat_activity WHERE application_name = 'relaylab' ORDER BY backend_start"
+    (newest,) = cluster.execute(ours)[-1]
+    with monkeypatch.context() as patch:  # or ours might find that the other has gone, and refuse the call
+        patch.setattr(Replica, "check", lambda _: asyncio.sleep(0))
+        (backend,) = cluster.execute(f"SELECT pg_terminate_backend({newest}, 5000)")
+        ack = alice.invoke("run", node="builder")
     deaf.process.send_signal(signal.SIGCONT)
     assert (backend, ack["status"]) == ((True,), "dispatched")
     assert (relay_workspace.wait_for_invocation("run").status, calls) == ("completed", [1])

@@ -6,7 +6,7 @@ import pytest
 
 from relay_sdk.fleet import define_node, on_message
 from relay_sdk.wire import frames
-from support import need, schemas
+from support import eventually, need, schemas
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +40,7 @@ def test_our_node_sends_what_the_oldest_engine_takes(relay_workspace, wire):
     for action in capabilities:
         relay_workspace.invoke(action)
     served.stop()
+    eventually(lambda: any("node.deregister" in text for text in wire.received))  # which gets no answer
     sent = [json.loads(text) for text in wire.received]
     assert {frame["type"] for frame in sent} == {"node.register", "node.heartbeat", "action.result", "node.deregister"}
     for frame in sent:

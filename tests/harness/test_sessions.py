@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 
 import pytest
 
@@ -165,9 +166,13 @@ async def test_a_wanted_sign_in_is_told_apart(start, name):
 
 @pytest.mark.parametrize(("name", "text"), [("pi", "hang"), ("scripted", "!slow 100 x")])
 async def test_a_turn_that_overruns_is_stopped_and_the_next_one_works(start, name, text):
-    session = await start(name, turn_seconds=1)
+    session = await start(name)
+    await say(session, "first")
+    patient, session.launch = session.launch, replace(session.launch, turn_seconds=1)
     assert (await failure(say(session, text))).code == "turn_timeout"
-    assert await say(session, "hello") in ("turn 2: 5 characters", "echo: hello")
+    session.launch = patient
+    # The conversation goes on, whether or not pi had got as far as noting the turn that was stopped.
+    assert await say(session, "hello") in ("turn 2: 5 characters", "turn 3: 5 characters", "echo: hello")
 
 
 async def test_an_agent_that_ignores_a_cancellation_is_lost(start):

@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -40,7 +41,10 @@ def test_it_restores_in_place_with_the_same_ids_tokens_and_time(relay_workspace,
     later.say("afterwards")
     relay_workspace.clock.advance(10**6)
     relay_workspace.load_snapshot(file)
-    assert (alice.get("/v1/channels/general/messages"), relay_workspace.clock.now()[:13]) == (messages, then[:13])
+    assert alice.get("/v1/channels/general/messages") == messages
+    assert abs(datetime.fromisoformat(relay_workspace.clock.now()) - datetime.fromisoformat(then)) < timedelta(
+        minutes=1
+    )
     assert later.refusal("GET", "/v1/agent") == (401, "agent_token_invalid")
 
 

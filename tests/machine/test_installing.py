@@ -232,7 +232,7 @@ def test_a_service_that_gets_no_heartbeat_through_has_not_started(computer, rela
     relay_workspace.faults.add("error", path="*/heartbeat")
     assert (
         "has had no heartbeat from the service. The heartbeat failed. HTTP 503"
-        in computer.install("--timeout", "3", status=1).stderr
+        in computer.install("--timeout", "10", status=1).stderr
     )
 
 

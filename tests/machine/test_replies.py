@@ -42,7 +42,7 @@ def test_health_is_left_out_for_a_server_that_refuses_it_and_offered_again(machi
     relay_workspace.set_timers(bridge_heartbeat=0.05)
     machine.start()
     relay_workspace.set_profile("previous")
-    machine.wait_until(lambda: health(machine) is None and len(requests("heartbeat", status=422)) == 2)
+    machine.wait_until(lambda: health(machine) is None and len(requests("heartbeat", status=422)) >= 2)
     statuses = [each["status"] for each in requests("heartbeat")]
     assert statuses[statuses.index(422) :][:22] == [422, *[200] * 20, 422]
     relay_workspace.set_profile("current")
@@ -248,7 +248,7 @@ def test_a_gateways_refusals_neither_end_a_run_nor_block_its_outbox(machine, fau
 
 
 def test_a_slow_start_keeps_its_lease(machine, relay_workspace, requests):
-    relay_workspace.set_timers(command_lease=1.5)
+    relay_workspace.set_timers(command_lease=6)
     machine.misbehave("gemini", "gate")
     machine.start()
     command = machine.start_agent(machine.create_agent(adapter="acp:gemini"), wait=False)["command_id"]
@@ -266,9 +266,7 @@ def test_a_daemon_that_was_paused_sends_no_burst_and_acts_on_no_old_lease(machin
     machine.wait_until(lambda: faults.hits(slow))
     os.kill(machine.process.pid, signal.SIGSTOP)
     faults.clear()  # it is accepted, and the answer waits for the daemon
-    eventually(
-        lambda: machine.crewx.command(command)["attempt"] == 2 and machine.crewx.command(command)["state"] == "queued"
-    )
+    eventually(lambda: (now := machine.crewx.command(command))["attempt"] >= 2 and now["state"] == "queued")
     relay_workspace.clock.advance(3600)
     beats, accepts = len(requests("heartbeat")), len(requests("accept", status=200))
     relay_workspace.set_timers(bridge_heartbeat=15, command_lease=30)

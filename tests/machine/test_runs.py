@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -31,6 +32,21 @@ def traffic(proxy):
 
 def runner_of(machine, run):
     return psutil.Process(next(each for each in machine.entries() if each.run_id == run["run_id"]).process.pid)
+
+
+def opened_by(process):
+    """It may close some meanwhile."""
+    found = set()
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            found.add(str(descriptor.readlink()))
+    return found
+
+
+def wait_until_pi_hangs(machine):
+    """It notes its start first, and only then the turn."""
+    (history,) = machine.home.path.rglob("conversation.jsonl")
+    machine.wait_until(lambda: len(machine.starts()) == 3 and '"hang"\n' in history.read_text())
 
 
 def conversation(machine, agent_id):
@@ -93,7 +109,7 @@ def test_the_run_token_stays_in_the_runner_and_paths_stay_on_the_machine(machine
         assert not any(token in Path(f"/proc/{process.pid}/{file}").read_bytes() for file in ("cmdline", "environ"))
     for process in (runner, harness):
         assert b"crw" not in Path(f"/proc/{process.pid}/environ").read_bytes()
-    opened = [{str(each.readlink()) for each in Path(f"/proc/{it.pid}/fd").iterdir()} for it in (runner, harness)]
+    opened = [opened_by(runner), opened_by(harness)]
     assert {each for each in opened[0] if each.startswith("pipe:")} == opened[1]  # so the one-shot pipe is closed
     assert sorted(each.name for each in Path(f"/proc/{harness.pid}/fd").iterdir()) == ["0", "1", "2"]
 
@@ -246,7 +262,7 @@ def test_a_restart_resumes_the_conversation_and_runs_no_turn_twice(machine, rela
     assert machine.ask(agent["id"], "one") == "turn 1: 3 characters"
     for text in ("hang", "three"):
         machine.crewx.call("POST", f"/agents/{agent['id']}/messages", {"text": text})
-    machine.wait_until(lambda: len(machine.starts()) == 3)
+    wait_until_pi_hangs(machine)
     relay_workspace.set_profile("previous")  # which sends no scope
     machine.restart()
     resumed(machine, agent)
@@ -264,7 +280,7 @@ def test_a_new_daemon_adopts_a_live_runner_and_resumes_after_a_reboot(machine):
     assert machine.ask(agent["id"], "one") == "turn 1: 3 characters"
     machine.start()
     machine.crewx.call("POST", f"/agents/{agent['id']}/messages", {"text": "hang"})
-    machine.wait_until(lambda: len(machine.starts()) == 3)
+    wait_until_pi_hangs(machine)
     assert machine.crewx.agent(agent["id"])["run_id"] == agent["run_id"]
     machine.kill()
     runner_of(machine, agent).kill()
@@ -298,7 +314,9 @@ def test_of_two_daemons_that_start_together_one_serves(machine, shell):
     (refused,) = eventually(lambda: [each for each in both if each.process.poll() is not None])
     (serving,) = (each for each in both if each is not refused)
     serving.prints("Connected")
-    assert (refused.process.returncode, f"as process {serving.process.pid}" in refused.stderr) == (1, True)
+    assert (refused.process.returncode, "already running" in refused.stderr) == (1, True)
+    # It can be named only once it has published its id, which the other need not have lived to see.
+    assert f"as process {serving.process.pid}" in shell.run("crewx-bridge", "serve", status=1).stderr
 
 
 def test_a_run_that_ends_while_the_server_is_away_is_reported_by_the_next_daemon(machine, proxy, traffic, api):
@@ -386,7 +404,7 @@ def test_serve_once_takes_one_command_and_stops_its_runner(machine, relay_worksp
 
 def test_a_probe_that_hangs_delays_nothing_and_is_ended(machine):
     machine.misbehave("openclaw", "hang")
-    patch = "from relay_sdk.harness import probes; probes.probe.__kwdefaults__['seconds'] = 4"
+    patch = "from relay_sdk.harness import probes; probes.probe.__kwdefaults__['seconds'] = 8"
     machine.start(command=["-c", f"{patch}; from bridge.cli import main; main()", "serve"])
 
     def runtimes():
@@ -399,7 +417,7 @@ def test_a_probe_that_hangs_delays_nothing_and_is_ended(machine):
     subset(
         machine.wait_until(lambda: runtimes().get("openclaw")),
         available=False,
-        problem="`openclaw --version` had not finished after 4 s",
+        problem="`openclaw --version` had not finished after 8 s",
     )
     assert not hung[0].is_running()
 

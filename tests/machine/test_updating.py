@@ -85,7 +85,7 @@ def test_with_pip_from_wheels_forwards_and_back_and_through_failures(computer, p
     assert computer.answer_to(computer.say("hello")) == ["echo: hello"]
 
     publish("1.2")
-    said = computer.run("update", "--yes", "--timeout", "5", status=1).stderr
+    said = computer.run("update", "--yes", "--timeout", "20", status=1).stderr  # the way back has as long
     assert ("no heartbeat" in said, "1.1 is installed and running again" in said) == (True, True)
     was = computer.runs_again(was)
     publish("1.2").write_bytes(b"cut short")

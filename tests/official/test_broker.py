@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import signal
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -89,8 +89,12 @@ class Lab:
         eventually(lambda: not self.api.get(f"/v1/agents/{name}")["pending_deliveries"], 40)
 
     def stubs(self):
-        family = psutil.Process(self.broker.process.pid).children(recursive=True)
-        return [each for each in family if each.status() != psutil.STATUS_ZOMBIE]
+        alive = []
+        for each in psutil.Process(self.broker.process.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):  # it has ended since it was listed
+                if each.status() != psutil.STATUS_ZOMBIE:
+                    alive.append(each)
+        return alive
 
     def close(self):
         for program in self.shell.started:

@@ -194,7 +194,8 @@ async def test_a_result_finished_while_disconnected_is_delivered(relay_workspace
 
 async def test_stopping_finishes_what_has_started_and_hands_back_the_rest(relay_workspace, gate):
     node = define_node(name="builder", capabilities={"run": action(gate, max_concurrency=1)})
-    serving = asyncio.create_task(serve_node(node, relay_workspace.connection, options=QUICK))
+    # Not QUICK: the calls below block the node's loop, for longer than it would wait for a pong.
+    serving = asyncio.create_task(serve_node(node, relay_workspace.connection, options=ServeOptions(grace_seconds=10)))
     await until(lambda: [each for each in relay_workspace.nodes() if each.live])
     started, waiting = (relay_workspace.invoke("run", wait=False) for _ in "ab")
     await until(lambda: gate.runs)

@@ -155,7 +155,7 @@ def test_concurrency_is_limited(relay_workspace, serve, limited):
     serve(action(work, max_concurrency=2)) if limited == "action" else serve(work, max_concurrency=2)
     for _ in range(8):
         relay_workspace.invoke("run", wait=False)
-    eventually(lambda: len(running) == 2)
+    eventually(lambda: len(peaks) == 2)
     if limited == "action":
         assert relay_workspace.invoke("ping").output == "pong"
     release.set()
@@ -188,7 +188,7 @@ def test_a_thread_that_has_timed_out_keeps_its_slot_until_it_returns(relay_works
             release.wait(20)
             steps.append("returned")
 
-    serve(action(slow, timeout=0.3, max_concurrency=1))
+    serve(action(slow, timeout=3, max_concurrency=1))  # the second call must finish within it
     assert relay_workspace.invoke("run", {"n": 1}).error_code == "timeout"
     relay_workspace.invoke("run", {"n": 2}, wait=False)
     relay_workspace.invoke("ping")

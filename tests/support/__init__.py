@@ -1,7 +1,10 @@
 """What the tests share."""
 
 import os
+import socket
+import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -26,6 +29,18 @@ def eventually(condition, timeout=20):
         assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
         time.sleep(0.01)
     return result
+
+
+@contextmanager
+def reserved_port():
+    """For a server that is stopped and started again. Meanwhile it refuses connections, and is given to nobody else."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        port = holder.getsockname()[1]
+        if sys.platform != "linux":  # only there can a server listen on a port that is held so
+            holder.close()
+        yield port
 
 
 def subset(value, **expected):

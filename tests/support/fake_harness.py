@@ -39,6 +39,8 @@ def answer_to(text, history):
         sys.exit(0)
     if text == "hang":
         time.sleep(1000)
+    while text == "gated" and not Path("gate").exists():
+        time.sleep(0.01)
     if text == "leak":
         return f"The key is {os.environ['OPENAI_API_KEY']}"
     if text == "crash":

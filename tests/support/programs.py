@@ -75,7 +75,6 @@ class Shell:
             flags += ("--db", self._database())
         emulator = self.start("broker-emulator", "serve", "--port", port, *flags)
         emulator.url = self.env["RELAY_BASE_URL"] = emulator.prints(r"(?<=ready at )http://\S+(?=\n)")
-        emulator.port = emulator.url.rpartition(":")[2]
         return emulator
 
     def close(self):

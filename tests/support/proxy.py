@@ -17,15 +17,20 @@ class Proxy:
         """Each gives the bytes to pass on, or None to cut the connection."""
         self._pairs = []
         self._frozen = set()
+        self._admitting = threading.Lock()
+        """So that a connection which has been let in is not missed by a cut or a freeze."""
         self._accepting = threading.Thread(target=self._accept, daemon=True)
         self._accepting.start()
 
     def freeze(self):
         """The connections that are open now stay so, but nothing crosses them, not even their closing."""
-        self._frozen |= set(self._pairs)
+        with self._admitting:
+            self._frozen |= set(self._pairs)
 
     def cut(self, *, frozen_too=True):
-        for pair in [pair for pair in self._pairs if frozen_too or pair not in self._frozen]:
+        with self._admitting:
+            pairs = [pair for pair in self._pairs if frozen_too or pair not in self._frozen]
+        for pair in pairs:
             self._shut(pair)
 
     def close(self):
@@ -41,14 +46,15 @@ class Proxy:
     def _accept(self):
         while True:
             client, _ = self.listener.accept()
-            if self.refusing is not False:
-                client.close()
-                self.refused += 1
-                if self.refusing is None:
-                    return
-                continue
-            pair = (client, socket.create_connection(self.target))
-            self._pairs.append(pair)
+            with self._admitting:
+                if self.refusing is not False:
+                    self.refused += 1  # before the client can know
+                    client.close()
+                    if self.refusing is None:
+                        return
+                    continue
+                pair = (client, socket.create_connection(self.target))
+                self._pairs.append(pair)
             for source, sink, direction in ((*pair, "to_server"), (*pair[::-1], "to_client")):
                 source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 threading.Thread(target=self._pump, args=(pair, source, sink, direction), daemon=True).start()

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -97,7 +98,7 @@ async def test_a_post_by_tool_is_masked_as_an_answer_is_and_ordinary_words_are_n
 
 
 def test_a_failed_turn_is_reported_and_the_worker_goes_on(relay_workspace, serve, ask):
-    serve(turn_timeout=0.5)
+    serve(turn_timeout=3)  # the other two turns must finish within it
     relay_workspace.spawn("scripted", name="w1")
     assert ask("!fail no luck") == "I could not answer. turn_failed: Scripted agent (no model) failed: no luck"
     assert ask("!slow 100 x").startswith("I could not answer. turn_timeout")
@@ -129,7 +130,9 @@ def test_an_exit_is_reported_and_frees_the_slot(relay_workspace, serve, folder, 
     else:
         assert "exited with status 7 before it had finished its turn" in ask("!exit 7")
     eventually(lambda: 'Worker "w1" exited' in caplog.text)
-    assert [event["agent_name"] for event in wire.events if event["type"] == "agent.exited"] == ["w1"]
+    assert eventually(lambda: [event["agent_name"] for event in wire.events if event["type"] == "agent.exited"]) == [
+        "w1"
+    ]
     assert relay_workspace.spawn("scripted", name="w1").ready
 
 
@@ -137,6 +140,7 @@ def test_a_release_stops_a_turn_and_all_that_it_started(relay_workspace, serve, 
     serve("pi", permission="full_access")
     worker = relay_workspace.spawn("pi", name="w1")
     ask("daemon")
+    eventually(lambda: ["sleep", "1000"] in processes_in(folder))
     relay_workspace.post("@w1", "hang")
     eventually(lambda: len(fakes()) == 3)
     relay_workspace.release(worker, delete_agent=True)
@@ -159,12 +163,16 @@ def test_a_worker_has_its_own_token_and_none_of_the_nodes(relay_workspace, serve
     )
 
 
-def test_a_stopping_node_lets_a_turn_finish_and_takes_no_other(relay_workspace, serve, api):
-    node = serve(options={"grace_seconds": 20})
-    relay_workspace.spawn("scripted", name="w1", task="!slow 0.5 last words")
+def test_a_stopping_node_lets_a_turn_finish_and_takes_no_other(relay_workspace, serve, api, folder, fakes):
+    node = serve("gemini", options={"grace_seconds": 20})
+    relay_workspace.spawn("gemini", name="w1", task="gated")
     relay_workspace.post("#general", "too late")
-    node.stop()
-    assert (texts(relay_workspace), len(pending(api))) == (["echo: last words"], 1)
+    with ThreadPoolExecutor(1) as pool:
+        stopping = pool.submit(node.stop)
+        eventually(lambda: not relay_workspace.nodes()[0].handlers_live)
+        (folder / "gate").touch()
+        stopping.result()
+    assert (texts(relay_workspace), len(pending(api))) == (["turn 1: 5 characters"], 1)
     assert [agent.node for agent in relay_workspace.agents() if agent.name == "w1"] == [None]
 
 
@@ -190,8 +198,7 @@ async def test_after_a_dead_link_the_roster_has_the_worker_once_and_it_gets_what
 ):
     await client.spawn("scripted", name="w1")
     proxy.freeze()
-    await client.post("#general", "while away")
-    await behind_proxy.connection_changed()
+    await asyncio.gather(behind_proxy.connection_changed(), client.post("#general", "while away"))
     await until(lambda: texts(relay_workspace) and not pending(api))
     (node,) = relay_workspace.nodes()
     assert ([each.name for each in node.capabilities], node.repo_keys) == (["spawn:scripted"], ["acme/api"])

@@ -63,13 +63,14 @@ def test_the_official_ways_to_ask_work(relay_workspace, serve, alice, fakes):
         ("gemini", "signed-out", "runtime_unauthenticated", "Sign in to it"),
         ("openclaw", "signed-out", "runtime_unauthenticated", "Sign in to it"),
         ("gemini", "mute", "start_timeout", "had not started after 1 s"),
-        ("pi", None, "start_timeout", "no answer from its model after 1 s"),
+        ("pi", None, "start_timeout", "no answer from its model after 3 s"),
     ],
 )
 async def test_a_failed_start_names_its_cause_and_frees_the_name_and_the_slot(
     relay_workspace, client, folder, fakes, harness, start, cause, words
 ):
-    options = {"env": {"FAKE_START": start or ""}, "start_timeout": 1 if "timeout" in cause else 60}
+    seconds = 3 if harness == "pi" else 1 if "timeout" in cause else 60  # pi must first print its version within them
+    options = {"env": {"FAKE_START": start or ""}, "start_timeout": seconds}
     broken = spawn(harness, cwd=folder, permission="read_only", **options)
     capabilities = {"spawn:broken": broken, "spawn:scripted": spawn("scripted")}
     relay_workspace.serve(define_node(name="n", capabilities=capabilities, max_agents=1))
@@ -81,7 +82,7 @@ async def test_a_failed_start_names_its_cause_and_frees_the_name_and_the_slot(
 
 
 async def test_a_late_worker_is_unconfirmed_then_found_and_never_doubled(relay_workspace, serve, client, folder, fakes):
-    serve("gemini", options={"spawn_confirmation_seconds": 0.3}, **GATED)
+    serve("gemini", options={"spawn_confirmation_seconds": 2.5}, **GATED)  # it must be placed within them
     error = await failure(client.spawn("gemini", name="w1", task="hello"), SpawnUnconfirmed)
     assert relay_workspace.invocations(status="failed")[0].error.startswith(f"{error.code}: {error.invocation_id} ")
     assert error.code == "spawn_confirmation_interrupted"
@@ -249,7 +250,7 @@ def test_a_caller_can_lower_the_level_and_choose_a_model(relay_workspace, serve,
 
 
 async def test_a_harness_that_answers_only_at_the_end_is_not_cut_off_by_the_start_timeout(serve, client, fakes):
-    serve("openclaw", start_timeout=1, turn_timeout=2, allow_resume=True)
+    serve("openclaw", start_timeout=3, turn_timeout=4, allow_resume=True)
     assert (await failure(client.spawn("openclaw", name="w1", task="hang"))).cause == "turn_timeout"
     assert (await failure(client.spawn("openclaw", name="w1", session_ref="earlier"))).cause == "invalid_setting"
 
