@@ -38,6 +38,7 @@ class Runner:
         self._home = Home(brief.home)
         self._log = RunLog(self._home.log_of(nonce))
         self._progress = Progress()
+        self._answering = asyncio.Lock()
         paths = {"~": Path.home(), "<state>": brief.home, "<folder>": Path(brief.folder.path)}
         self._own_redactor = Redactor([brief.run_token], paths)
 
@@ -82,7 +83,8 @@ class Runner:
             self._publish(ready=True)
             tasks.create_task(self._watch(session))
             async for message in mail.messages():
-                await self._answer(session, mail, message)
+                async with self._answering:
+                    await self._answer(session, mail, message)
                 if session.lost.done():
                     raise session.lost.result()
 
@@ -133,8 +135,8 @@ class Runner:
 
     async def _watch(self, session: Session) -> None:
         error = await asyncio.shield(session.lost)
-        await asyncio.sleep(0.05)  # a turn that it has cut short reports that first
-        raise error
+        async with self._answering:  # a turn that it has cut short reports that first
+            raise error
 
     def _explain(self, error: BaseException | None) -> tuple[str, Diagnostic | None]:
         if isinstance(error, RunInactive):

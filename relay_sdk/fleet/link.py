@@ -45,7 +45,7 @@ class Link:
                 compression=None,
                 max_size=MAX_BYTES * 8,
                 ping_interval=ping_seconds,
-                ping_timeout=ping_seconds,
+                ping_timeout=max(ping_seconds, 2),  # a busy machine can pause for longer than a short heartbeat
                 open_timeout=min(ping_seconds * 4 + 1, http.REQUEST_SECONDS),
                 close_timeout=min(ping_seconds, 2),
                 **direct,

@@ -80,11 +80,24 @@ class Family:
                 process = psutil.Process(pid)
                 if process.create_time() >= self._since and pid != os.getpid():
                     by_parent.setdefault(process.ppid(), []).append(process)
-                    if os.getpgid(pid) in leaders or process.environ().get(MARK) == self._mark:
+                    if (group := os.getpgid(pid)) in leaders or (
+                        group and _environment(process).get(MARK) == self._mark
+                    ):
                         found.append(process)
         for process in found:
             found += by_parent.pop(process.pid, [])
         return set(found)
+
+
+def _environment(process: psutil.Process) -> dict[str, str]:
+    """In the middle of an exec it reads as empty, and so does the command line."""
+    for _ in range(200):
+        if env := process.environ():
+            return env
+        if all(process.cmdline() and not process.environ() for _ in range(8)):  # it was started with none
+            break
+        time.sleep(0.001)
+    return {}
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -45,6 +45,8 @@ class Agent:
     def read(self) -> None:
         for line in sys.stdin.buffer:
             message = json.loads(line)
+            if message.get("method") == "session/prompt":
+                self.cancelled.clear()  # not when the turn begins, by when its cancellation may have come
             if message.get("method") == "session/cancel":
                 self.cancelled.set()
             elif "id" in message:
@@ -81,7 +83,6 @@ class Agent:
 
     def turn(self, blocks: list[str]) -> object:
         """The last block is the message. In the first turn, the first of three is the instructions."""
-        self.cancelled.clear()
         if len(blocks) > 2:
             self.setup["instructions"] = blocks[0]
         answer = self.obey(blocks[-1])
