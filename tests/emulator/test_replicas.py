@@ -82,6 +82,20 @@ def test_what_one_has_read_is_read_again_after_the_other_changes_it(api, alice, 
     assert alice.request("GET", "/v1/agent").status_code == 401
 
 
+def test_a_sign_in_that_one_has_shown_and_the_other_denied_cannot_be_approved(relay_workspace, api, there):
+    user = api.with_token(relay_workspace.user_token)
+    code = api.request("POST", "/api/auth/device/code", {"client_id": "laptop"}).json()["user_code"]
+    decision = {"user_code": code, "workspace": relay_workspace.slug}
+
+    def is_shown():
+        return "laptop" in api.request("GET", "/device", params={"user_code": code}).text
+
+    assert is_shown()
+    assert there(user).request("POST", "/api/auth/device/approve", decision | {"decision": "deny"}).is_success
+    assert not is_shown()
+    assert user.request("POST", "/api/auth/device/approve", decision).status_code == 404
+
+
 def test_a_held_claim_a_lease_and_a_revocation_cross_over(relay_workspace, api, there, pool):
     crewx, about = relay_workspace.crewx, {"install_id": "i", "name": "m", "platform": "linux", "version": "1"}
     enrolled = Crew(api, None, "/api/bridge").call("POST", "/enroll", about | {"code": crewx.enrollment_code()})
@@ -163,8 +177,9 @@ def test_it_says_so_while_the_database_is_away_and_then_goes_on(cluster):
     with Cluster() as own, Emulator(db=own.url()) as emulator, emulator.workspace() as workspace:
         workspace.serve(define_node(name="n", capabilities={"run": lambda: 1}))
         workspace.post("#general", "acknowledged")
-        own.stop()
         with (api := Api(emulator.url, workspace.api_key)).stack:
+            assert api.request("GET", "/health").is_success
+            own.stop()
             assert api.refusal("GET", "/health") == api.refusal("GET", "/v1/nodes") == (500, "internal_error")
             own.start()
             eventually(lambda: api.request("GET", "/health").is_success)

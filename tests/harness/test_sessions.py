@@ -1,6 +1,10 @@
 """Each driver against a child process: fakes of pi, openclaw and gemini, and the scripted agent."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
 import tracemalloc
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
@@ -17,7 +21,9 @@ from relay_sdk.harness import (
     acp_command,
     find_harness,
     load_driver,
+    scripted,
 )
+from relay_sdk.harness.family import MARK, Family
 from relay_sdk.harness.probes import Probe, probe
 from support import eventually, processes_in
 
@@ -188,6 +194,24 @@ async def test_closing_stops_a_tool_that_left_the_group_and_ignores_sigterm(star
     eventually(lambda: ["sleep", "1000"] in processes_in(folder))
     assert await session.close() == []
     assert processes_in(folder) == []
+
+
+async def test_a_process_is_stopped_even_in_the_middle_of_an_exec(folder):
+    again = 'exec /bin/sh -c "$0" "$0"'
+    for n in range(30):
+        env = {MARK: (mark := f"{os.getpid()}-{n}")}
+        with subprocess.Popen(["/bin/sh", "-c", again, again], env=env) as restless:  # noqa: ASYNC220
+            await Family(folder, {}, mark).stop()
+            restless.kill()
+        assert restless.returncode == -signal.SIGTERM
+
+
+def test_the_scripted_agent_heeds_a_cancellation_that_comes_with_its_prompt():
+    prompt = {"id": 1, "method": "session/prompt", "params": {"prompt": [{"type": "text", "text": "!slow 10 x"}]}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, scripted.__file__], **pipes) as agent:
+        print(json.dumps(prompt), json.dumps({"method": "session/cancel"}), sep="\n", file=agent.stdin, flush=True)
+        assert json.loads(agent.stdout.readline()).get("result") == {"stopReason": "cancelled"}
 
 
 @every_fake

@@ -92,6 +92,22 @@ def test_waits_give_each_finished_one_in_order_past_a_slow_one_and_after_a_reset
     assert relay_workspace.wait_for_invocation("run").status == "completed"
 
 
+def test_a_wait_skips_nothing_when_an_id_comes_back_after_a_snapshot(relay_workspace, alice, tmp_path):
+    def finish(**headers):
+        ack = alice.post(
+            "/v1/nodes/box/actions/spawn:claude/invoke?wait_ms=10000", {"input": {"name": "w"}}, headers=headers
+        )
+        return ack["invocation_id"]
+
+    relay_workspace.simulate_node("box", outcome="fail")
+    relay_workspace.save_snapshot(tmp_path / "snapshot")
+    keyed = {"Idempotency-Key": "k"}
+    assert [finish(**keyed), finish()] == [relay_workspace.wait_for_invocation().invocation_id for _ in "ab"]
+    relay_workspace.load_snapshot(tmp_path / "snapshot")
+    fresh, _ = finish(), finish(**keyed)
+    assert relay_workspace.wait_for_invocation().invocation_id == fresh
+
+
 def test_an_async_handler_is_told_not_to_block_its_own_loop(relay_workspace):
     async def handler():
         relay_workspace.post("#general", "x")

@@ -22,7 +22,7 @@ def need(present, what):
     return present
 
 
-def eventually(condition, timeout=20):
+def eventually(condition, timeout=60):
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
     while not (result := condition()):

@@ -4,13 +4,15 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import psycopg
+
+from . import reserved_port
 
 
 def programs():
@@ -34,13 +36,14 @@ class Cluster:
             shutil.chown(self._folder, "nobody")
         initdb = [programs() / "initdb", "-D", "data", "-U", "lab", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(initdb, cwd=self._folder, env={"LC_ALL": "C"}, check=True, capture_output=True, **self._as)
-        with socket.create_server(("127.0.0.1", 0)) as probe:  # it cannot be told to pick a port
-            self.port = probe.getsockname()[1]
+        self._held = ExitStack()
+        self.port = self._held.enter_context(reserved_port())  # it cannot be told to pick one
         self.start()
         return self
 
     def __exit__(self, *_):
         self.stop()
+        self._held.close()
         shutil.rmtree(self._folder)
 
     def start(self):

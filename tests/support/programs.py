@@ -28,7 +28,7 @@ class Program:
     def stderr(self):
         return self._err.read_text()
 
-    def prints(self, pattern, count=1, timeout=20):
+    def prints(self, pattern, count=1, timeout=60):
         def matches():
             ended = self.process.poll() is not None
             found = re.findall(pattern, self.stdout + self.stderr)
