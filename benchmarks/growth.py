@@ -1,6 +1,7 @@
 """The commands and the fixture's methods, on a workspace of some size and on one ten times that."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from broker_emulator.testing.lab import Lab
 from relay_sdk.fleet import define_node, on_message
 
 SIZES = (100, 1000)
+ROUNDS = 3
 GOAL_FACTOR = 15
 """Ten times the job may take ten times as long, and timings vary."""
 
@@ -62,14 +64,14 @@ def _commands(size: int, folder: Path) -> dict[str, float]:
         env = lab.env | {"HOME": str(folder), "PYTHONPATH": str(processes.ROOT), "CREWX_BRIDGE_ALLOW_ROOT": "1"}
         modules = {"agent-relay": "relay_sdk.cli", "broker-emulator": "broker_emulator", "crewx-bridge": "bridge"}
 
-        def timed(line: str, count: int = 3) -> tuple[str, float]:
+        def timed(line: str) -> tuple[str, float]:
             program, *arguments = line.split()
             command = [sys.executable, "-m", modules[program], *arguments]
             options = {"cwd": folder, "env": env, "check": True, "capture_output": True}
-            return f"`{line}`", load.median_ms(lambda: subprocess.run(command, **options), count)
+            return f"`{line}`", load.median_ms(lambda: subprocess.run(command, **options), 1)
 
         _write_seed(folder / "seed.json", size)
-        figures = [timed("broker-emulator seed seed.json", count=1)]
+        figures = [timed("broker-emulator seed seed.json")]
         workspace = Lab(lab.control(), lab.workspace_id)
         for n in range(size):
             workspace.simulate_node(f"node-{n}")
@@ -111,12 +113,17 @@ def _fixture(size: int, folder: Path) -> dict[str, float]:
     return figures
 
 
+def _measure(size: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        return _commands(size, Path(folder)) | _fixture(size, Path(folder))
+
+
 def run() -> bool:
-    columns = []
-    for size in SIZES:
-        with tempfile.TemporaryDirectory() as folder:
-            columns.append(_commands(size, Path(folder)) | _fixture(size, Path(folder)))
-    small, large = columns
+    rounds = [[_measure(size) for size in SIZES] for _ in range(ROUNDS)]
+    small, large = (
+        {name: statistics.median(each[name] for each in column) for name in column[0]}
+        for column in zip(*rounds, strict=True)
+    )
     print("Ten times the size\n")
     load.print_table(
         ["ms", *(f"N = {size:,}" for size in SIZES)],

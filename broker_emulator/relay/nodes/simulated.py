@@ -56,8 +56,9 @@ def add(tx: Tx, wanted: SimulatedNode) -> Json:
     register |= {"tags": others + [f"repo:{key}" for key in wanted.repos], "version": _PROVIDER}
     registration.register(tx, _link(node), frames.NodeRegister.model_validate(register))
     simulation = wanted.model_dump(include={"outcome", "delay_ms", "error"})
-    tx.update(tx.get(Provider, node_id=node.id, name=_PROVIDER), simulation=simulation)
-    tx.wake_at([tx.now])
+    provider = tx.update(tx.get(Provider, node_id=node.id, name=_PROVIDER), simulation=simulation)
+    if invocations.open_on(tx, provider):
+        tx.wake_at([tx.now])
     tx.note("control", note=f"The node {node.name} has simulated capacity")
     return roster.view(tx, tx.get(Node, id=node.id))
 
